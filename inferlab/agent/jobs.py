@@ -1,0 +1,209 @@
+"""What the controller asks of the agent. A job is stored as `job.json` in its folder."""
+
+from typing import Any
+
+import msgspec
+
+
+class Schema(msgspec.Struct, kw_only=True, omit_defaults=True, frozen=True):
+    """Base of everything that the agent reads or writes as JSON."""
+
+
+class Secret(Schema, frozen=True):
+    """Where a credential can be found. Its value is never part of a job."""
+
+    variable: str
+    file: str | None = None  # read when the variable is unset
+
+
+class Target(Schema, frozen=True):
+    """An OpenAI-compatible server, as seen from the agent's machine."""
+
+    root: str  # where control paths such as /metrics start
+    api_path: str = "/v1"
+    api_key: Secret | None = None
+    headers: dict[str, Secret] = {}
+    ca_file: str | None = None
+
+
+# Deploying
+
+
+class Step(Schema, tag=True, frozen=True):
+    stage: str  # consecutive steps with one name are timed as one stage
+
+
+class InstallPackage(Step, frozen=True):
+    """Install a conda-forge package into a private prefix."""
+
+    package: str
+    specs: list[str]  # in order of preference: the first that can be solved is used
+    prefix: str
+    cache: str
+
+
+class Fetch(Step, frozen=True):
+    url: str
+    path: str
+    size: int
+    sha256: str | None = None
+    token: Secret | None = None
+
+
+class WriteGguf(Step, frozen=True):
+    source: str
+    path: str
+    quantisation: str
+
+
+class Run(Step, frozen=True):
+    """Run a command to its end in the job's folder, after writing `files` and `links` there."""
+
+    argv: list[str]
+    env: dict[str, str] = {}
+    files: dict[str, str] = {}
+    links: dict[str, str] = {}
+
+
+class Serve(Step, frozen=True):
+    """Start the engine, and wait until `ready_path` answers 200."""
+
+    argv: list[str]
+    port: int
+    ready_path: str
+    env: dict[str, str] = {}
+    secrets: dict[str, Secret] = {}
+
+
+class Call(Step, frozen=True):
+    """POST to the engine. Reply lines with `completed` and `total` are shown as progress."""
+
+    path: str
+    body: dict[str, Any]
+    unless_exists: str | None = None
+
+
+class Observe(Step, frozen=True):
+    """Keep the engine's replies to these paths, so that its settings can be read back."""
+
+    paths: list[str]
+
+
+AnyStep = InstallPackage | Fetch | WriteGguf | Run | Serve | Call | Observe
+
+
+class DeployJob(Schema, tag=True, frozen=True):
+    instance: str
+    target: Target
+    steps: list[AnyStep]
+
+
+# Measuring
+
+OUTPUT_TOKENS = "@output_tokens@"
+"""Stands for a request's output length in the fields of a `Body`."""
+
+
+class Body(Schema, frozen=True):
+    """A chat request without its messages."""
+
+    model: str
+    caps: list[str]  # names for the output limit: the first that the server honours is used
+    optional: dict[str, Any] = {}  # each is dropped, and reported, if the server refuses it
+
+
+class Prompt(Schema, frozen=True):
+    messages: list[dict[str, Any]]
+    line: int = 0  # in the user's file; 0 for a built-in prompt
+
+
+class Prompts(Schema, frozen=True):
+    cycle: list[Prompt]
+    seed: int
+    system: str = ""
+    filler: str = ""  # words that pad a prompt to its length and make a shared prefix
+    distinct: bool = True
+    shared_prefix_tokens: int = 0
+
+
+class Tokenizer(Schema, frozen=True):
+    """An endpoint that takes text in `field` and answers with a list of `tokens`."""
+
+    path: str
+    field: str
+
+
+class Arrival(Schema, frozen=True, array_like=True):
+    at_s: float
+    input_tokens: int | None
+    output_tokens: int
+
+
+class ClosedLoop(Schema, tag=True, frozen=True):
+    """Each user sends its next request when the last one ends, for a count or a time."""
+
+    requests_per_user: int | None = None
+    seconds: float | None = None
+
+
+class AtRate(Schema, tag=True, frozen=True):
+    seconds: float
+    poisson: bool
+
+
+class Replay(Schema, tag=True, frozen=True):
+    arrivals: list[Arrival]
+
+
+class Load(Schema, frozen=True):
+    """What sets one level apart from the others."""
+
+    users: int | None = None
+    rate: float | None = None
+    input_tokens: int | None = None
+
+    def __str__(self) -> str:
+        if self.users is not None:
+            return f"{self.users} user{'s' if self.users > 1 else ''}"
+        return "the trace" if self.rate is None else f"{self.rate:g} requests/s"
+
+
+class Sweep(Schema, tag=True, frozen=True):
+    loads: list[Load]
+    repeats: int
+
+
+class Targets(Schema, frozen=True):
+    percentile: float
+    failure_rate: float
+    ttft_ms: float | None = None
+    tpot_ms: float | None = None
+
+
+class Search(Schema, tag=True, frozen=True):
+    """Find the highest of `loads`, which ascend, that meets the targets."""
+
+    loads: list[Load]
+    targets: Targets
+
+
+class LoadJob(Schema, tag=True, frozen=True):
+    instance: str
+    target: Target
+    body: Body
+    prompts: Prompts
+    output_tokens: int
+    protocol: ClosedLoop | AtRate | Replay
+    plan: Sweep | Search
+    timeout_s: float
+    max_in_flight: int
+    max_requests: int  # in one trial
+    warmup: int = 0
+    pause_s: float = 0.0
+    context: int | None = None
+    tokenizer: Tokenizer | None = None
+    metrics: dict[str, str] = {}  # our name for a figure -> its name in /metrics
+    engine_folder: str | None = None  # of the job that supervises the engine, if it is ours
+
+
+Job = DeployJob | LoadJob

@@ -1,0 +1,1 @@
+"""Generating load and recording what came back."""

@@ -1,0 +1,1 @@
+"""The HTTP client that measures: bytes in, time-stamped values out."""

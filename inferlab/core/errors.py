@@ -1,0 +1,34 @@
+"""Errors that name their cause and the next step."""
+
+import difflib
+from collections.abc import Iterable
+
+from pydantic import ValidationError
+
+from inferlab.agent.errors import LabError
+
+__all__ = ["LabError", "invalid", "unknown"]
+
+MOST_CHOICES_SHOWN = 40
+
+
+def unknown(kind: str, given: str, choices: Iterable[str], if_none: str = "") -> LabError:
+    """Refuse a name, with the nearest valid one and the rest."""
+    valid = list(choices)
+    cause = f"Unknown {kind} {given[:100]!r}."
+    if not valid:
+        return LabError(cause, if_none)
+    nearest = difflib.get_close_matches(given, valid, n=1)
+    hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
+    more = ", ..." if len(valid) > MOST_CHOICES_SHOWN else ""
+    return LabError(cause, f"{hint}Valid choices: {', '.join(valid[:MOST_CHOICES_SHOWN])}{more}.")
+
+
+def invalid(error: ValidationError) -> LabError:
+    """Put a validation error in plain words. The value is left out: it may be a secret."""
+    problems: dict[str, str] = {}
+    for problem in error.errors():
+        field = ".".join(part for part in problem["loc"] if str(part).isidentifier())  # type: ignore[misc]
+        problems.setdefault(field, problem["msg"].removeprefix("Value error, ").rstrip("."))
+    listed = "; ".join(f"{field}: {text}" if field else text for field, text in problems.items())
+    return LabError(f"Invalid input: {listed}.", "Correct it and try again; nothing was started.")

@@ -1,0 +1,14 @@
+"""The most that one call may ask for. Each is well above real use; docs/limits.md lists them."""
+
+MAX_USERS = 16_384
+MAX_RATE = 10_000.0
+MAX_INPUT_TOKENS = 1_048_576
+MAX_OUTPUT_TOKENS = 131_072
+MAX_LEVELS = 64
+MAX_REPEATS = 100
+MAX_LEVEL_SECONDS = 6 * 3600.0
+MAX_RUN_SECONDS = 48 * 3600.0
+MAX_REQUESTS = 2_000_000
+MAX_FILE_BYTES = 256 * 2**20
+MAX_TTL_MINUTES = 7 * 24 * 60.0
+MAX_WAIT_SECONDS = 3600.0

@@ -1,0 +1,1 @@
+"""The use cases, which the MCP tools and the CLI both call."""

@@ -1,0 +1,1 @@
+"""What is sent: built-in prompts, users' prompt files, and traces."""
