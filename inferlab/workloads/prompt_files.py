@@ -1,0 +1,225 @@
+"""A user's prompts, from a .txt, .jsonl, .csv or .tsv file."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from inferlab.agent.jobs import Prompt
+from inferlab.core.errors import LabError
+from inferlab.core.limits import MAX_REQUESTS
+from inferlab.workloads.tables import (
+    WHOLE_LINE,
+    Header,
+    Table,
+    bad_line,
+    excerpt,
+    plain_name,
+    read_lines,
+)
+
+INDEX_NAMES = {"", "#", "id", "idx", "index", "no", "no.", "nr", "row", "unnamed:0"}
+# What an only column tends to be called. Another lone word could as well be a short prompt.
+PROMPT_LABEL = re.compile(
+    r"(user|my|the|test|eval|sample|customer|input|prompt|question)?"
+    r"(prompt|question|query|queries|instruction|input|text|message|content|request|task)s?:?"
+)
+# Bare names, a comment, or a title with empty cells after it.
+MAYBE_NO_PROMPT = re.compile(r"\w+([,;|] *\w+)*|#.*|.*[,;]")
+ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+BETWEEN_JSON_ROWS = re.compile(r"[\s,\ufeff]*")
+JSON_ROW = 'Write each row as {"prompt": "..."} or {"messages": [...]}.'
+MESSAGE = 'Write each message as {"role": "user", "content": "..."}.'
+
+
+def read_prompts(path: Path) -> list[Prompt]:
+    """The prompts in the file's order. There is at least one."""
+    readers = {".txt": _from_text, ".jsonl": _from_json, ".csv": _from_table, ".tsv": _from_table}
+    if (read := readers.get(path.suffix.lower())) is None:
+        raise LabError(
+            f"{path} is not a kind of file that prompts are read from.",
+            f"Give a file whose name ends in one of {', '.join(readers)}.",
+        )
+    prompts = list(islice(read(path), MAX_REQUESTS + 1))
+    if not prompts:
+        raise LabError(f"{path} holds no prompts.", "Add at least one.")
+    if len(prompts) > MAX_REQUESTS:
+        cause = f"the file goes past the limit of {MAX_REQUESTS:,} prompts."
+        raise bad_line(path, prompts[-1].line, cause, "Keep the lines above this one.")
+    return prompts
+
+
+def _user_says(text: str) -> list[dict[str, Any]]:
+    return [{"role": "user", "content": text}]
+
+
+def _from_text(path: Path) -> Iterator[Prompt]:
+    for line, padded in enumerate(read_lines(path), 1):
+        if text := padded.strip():
+            yield Prompt(messages=_user_says(text), line=line)
+
+
+# Tables
+
+
+def _from_table(path: Path) -> Iterator[Prompt]:
+    table = Table(path)
+    header = table.find_header(lambda names: "prompt" in names) or _only_column(table)
+    name = "prompt" if "prompt" in header.names else _content_names(header.names)[0]
+    for line, (text,) in table.select(header, [name]):
+        if not text:
+            raise bad_line(path, line, "the row has no prompt.", "Fill it in or delete the row.")
+        yield Prompt(messages=_user_says(text), line=line)
+
+
+def _content_names(names: list[str]) -> list[str]:
+    return [name for name in names if name not in INDEX_NAMES]
+
+
+def _names_one_prompt_column(names: list[str]) -> bool:
+    content = _content_names(names)
+    return len(content) == 1 and PROMPT_LABEL.fullmatch(content[0]) is not None
+
+
+def _only_column(table: Table) -> Header:
+    """Find the one column of a table in which none is named `prompt`."""
+    header = table.find_header(_names_one_prompt_column) or _no_header(table)
+    if header.separator != WHOLE_LINE:
+        return header
+    for separator in table.separators:
+        rows = table.top(separator, header.line)
+        # In prose, a space follows each comma and semicolon.
+        tight = re.compile(rf"{re.escape(separator)}(?! )")
+        split = [
+            row for row in rows if any(row.cells[1:]) and tight.search(table.lines[row.line - 1])
+        ]
+        if len(split) > len(rows) / 2:
+            raise bad_line(
+                table.path,
+                split[0].line,
+                "there seem to be several columns, and none is named 'prompt': "
+                f"{excerpt(table.lines[split[0].line - 1])}.",
+                "Name one column 'prompt'. If each line is one prompt, add 'prompt' as line 1.",
+            )
+    return _unless_headed(table, header) if header.line == 0 else header
+
+
+def _no_header(table: Table) -> Header:
+    for separator in table.separators:
+        rows = table.top(separator)
+        if rows and all(len(cells) > 1 and not any(cells[1:]) for _, cells in rows):
+            # The other columns are empty.
+            return _unless_headed(table, Header(0, ["prompt"], separator))
+    return Header(0, ["prompt"], WHOLE_LINE)
+
+
+def _unless_headed(table: Table, header: Header) -> Header:
+    """Refuse a first row that may be a header or a title, rather than drop it or send it."""
+    rows = table.top(header.separator)
+    if not rows:
+        return header
+    line, (text, *_) = rows[0]
+    gaps = [not table.lines[row.line - 2].strip(",;\t ") for row in rows[1:3]]
+    if MAYBE_NO_PROMPT.fullmatch(text) or (gaps == [True, False] and text[-1].isalnum()):
+        raise bad_line(
+            table.path,
+            line,
+            f"{excerpt(text)} could be a header, a title or the first prompt.",
+            "Put the header 'prompt' right above the first prompt.",
+        )
+    return header
+
+
+# JSON
+
+
+def _from_json(path: Path) -> Iterator[Prompt]:
+    only_key = None
+    for line, row in _json_rows(path):
+        if only_key is None and isinstance(row, dict):
+            # The first row decides, so a row that has lost its prompt cannot offer another key.
+            keys = _content_names([plain_name(key) for key in row])
+            only_key = keys[0] if len(keys) == 1 else ""
+        try:
+            messages = _messages_of(row, only_key or "prompt")
+        except LabError as error:
+            raise bad_line(path, line, error.cause, error.next_step) from None
+        yield Prompt(messages=messages, line=line)
+
+
+def _json_rows(path: Path) -> Iterator[tuple[int, Any]]:
+    """Each value with its first line. They may span lines, or be the items of one array."""
+    text = "\n".join(read_lines(path)).rstrip()
+    if text.lstrip().startswith("[") and text.endswith("]"):
+        text = text.replace("[", " ", 1)[:-1]
+    decoder = json.JSONDecoder()
+    line, start, end = 1, 0, 0
+    while (gap := BETWEEN_JSON_ROWS.match(text, end)) and gap.end() < len(text):
+        line += text.count("\n", start, gap.end())
+        start = gap.end()
+        try:
+            row, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            reason = getattr(error, "msg", "too long or too deeply nested").removesuffix(" at")
+            cause = f"the row is not valid JSON ({reason})."
+            raise bad_line(path, line, cause, f"{JSON_ROW} Plain lines go in a .txt.") from None
+        yield line, row
+
+
+def _messages_of(row: Any, only_key: str) -> list[dict[str, Any]]:
+    key = _prompt_key(row, only_key) if isinstance(row, dict) else ""
+    value = row[key] if isinstance(row, dict) else row
+    if isinstance(value, str) and plain_name(key) != "messages":
+        messages = _user_says(value)
+    elif isinstance(value, list):
+        messages = [_checked(message, number) for number, message in enumerate(value, 1)]
+    else:
+        raise LabError(f"{excerpt(key) if key else 'the row'} holds no usable prompt.", JSON_ROW)
+    contents = (message.get("content") for message in messages)
+    if not any(text.strip() if isinstance(text, str) else text for text in contents):
+        raise LabError("the prompt is empty.", "Fill it in or delete the row.")
+    try:
+        msgspec.json.encode(messages)
+    except UnicodeEncodeError:
+        raise LabError(
+            r"the prompt holds half of a surrogate pair, such as \ud83d, as a cut emoji leaves.",
+            "Delete that escape or complete it.",
+        ) from None
+    return messages
+
+
+def _prompt_key(row: dict[str, Any], only_key: str) -> str:
+    filled = [key for key, value in row.items() if value is not None]
+    named = [key for key in filled if plain_name(key) in ("prompt", "messages")]
+    match named or [key for key in filled if plain_name(key) == only_key]:
+        case [key]:
+            return key
+        case []:
+            found = f"only {excerpt(', '.join(filled))}" if filled else "nor any other value"
+            raise LabError(f"the row has no 'prompt' or 'messages', {found}.", JSON_ROW)
+        case several:
+            cause = f"more than one key could hold the prompt: {excerpt(', '.join(several))}."
+            raise LabError(cause, "Keep one of them.")
+
+
+def _checked(given: Any, number: int) -> dict[str, Any]:
+    message = {key.lower(): value for key, value in given.items()} if type(given) is dict else {}
+    match message:
+        case {"role": str(role)} if role.strip().lower() in ROLES:
+            message["role"] = role.strip().lower()
+        case _:
+            # Chat templates tend to leave out a message whose role they do not know.
+            raise LabError(f"message {number} needs a role: {', '.join(ROLES)}.", MESSAGE)
+    match message:
+        case {"content": str()}:
+            return message
+        case {"content": [_, *_] as parts} if all(type(p) is dict and "type" in p for p in parts):
+            return message
+        case {"role": "assistant", "tool_calls": [_, *_]} if number > 1:
+            if message.get("content") is None:
+                return message
+    raise LabError(f"message {number} needs content: text, or a list of typed parts.", MESSAGE)
