@@ -1,0 +1,222 @@
+"""The short things that a controller asks of the agent's folder on a host.
+
+Each is a value that can travel as JSON, with a `run` that is carried out on the host. Folders are
+named relative to the agent's root there.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import msgspec
+
+from . import processes
+from .errors import LabError
+from .facts import Facts, free_port, read_facts
+from .files import acquire, is_held, tail, write_atomically
+from .folder import DEADLINE, JobFolder, Status
+from .jobs import DeployJob, Job, Schema
+
+T = TypeVar("T")
+
+HOST_LOCK = "host.lock"
+LOCK_PATIENCE_S = 0.3  # outlasts another process's look at the lock
+STOP_PATIENCE_S = processes.TERM_GRACE_S + 3.0
+
+
+class Command(Schema, Generic[T], tag=True, frozen=True):
+    def run(self, root: Path) -> T:
+        raise NotImplementedError
+
+
+class Holder(Schema, frozen=True):
+    """The job that has a host to itself."""
+
+    folder: str
+    instance: str
+    deploying: bool
+
+    def refusal(self) -> LabError:
+        if self.deploying:
+            doing = f"deploying {self.instance!r}"
+            wait = f"get_install_progress(instance={self.instance!r})"
+        else:
+            run = Path(self.folder).name
+            doing = f"measuring {self.instance!r} in run {run}"
+            wait = f"get_run(run={run!r}), or stop it with cancel_run"
+        return LabError(
+            f"The host is busy {doing}. It does one thing at a time, so that no measurement "
+            "disturbs another.",
+            f"Wait with {wait}.",
+        )
+
+
+class WhoHolds(Command[Holder | None], frozen=True):
+    def run(self, root: Path) -> Holder | None:
+        for _ in range(10):  # a new holder writes its name just after it takes the lock
+            if not is_held(root / HOST_LOCK):
+                break
+            try:
+                return msgspec.json.decode((root / HOST_LOCK).read_bytes(), type=Holder)
+            except msgspec.DecodeError:
+                time.sleep(0.02)
+        return None
+
+
+class Start(Command[None], frozen=True):
+    """Start a job, detached. Refused while another has the host."""
+
+    folder: str
+    job: Job
+
+    def run(self, root: Path) -> None:
+        folder = JobFolder(root / self.folder)
+        with ExitStack() as opened:
+            while (host_lock := acquire(root / HOST_LOCK, LOCK_PATIENCE_S)) is None:
+                if holder := WhoHolds().run(root):
+                    raise holder.refusal()
+            opened.callback(os.close, host_lock)
+            holder = Holder(self.folder, self.job.instance, isinstance(self.job, DeployJob))
+            os.ftruncate(host_lock, 0)
+            os.write(host_lock, msgspec.json.encode(holder))
+            if (alive := acquire(folder.alive, LOCK_PATIENCE_S)) is None:
+                return  # a repeat of a start that went through
+            opened.callback(os.close, alive)
+            write_atomically(folder.job, msgspec.json.encode(self.job))
+            write_atomically(folder.status, msgspec.json.encode(Status()))
+            log = opened.enter_context(folder.agent_log.open("ab"))
+            # The job inherits both locks, so there is no moment at which nobody holds them.
+            subprocess.run(
+                [sys.executable, "-m", __package__, str(root), self.folder, str(host_lock)],
+                env=self._environment(folder),
+                cwd=folder.path,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=(host_lock, alive),
+                start_new_session=True,
+            )
+
+    def _environment(self, folder: JobFolder) -> dict[str, str]:
+        search_path = [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]
+        return os.environ | {
+            "PYTHONPATH": os.pathsep.join(filter(None, search_path)),
+            processes.JOB_MARK: str(folder.path),
+            processes.INSTANCE_MARK: self.job.instance,
+        }
+
+
+class ReadStatus(Command[Status | None], frozen=True):
+    folder: str
+
+    def run(self, root: Path) -> Status | None:
+        return JobFolder(root / self.folder).read_status()
+
+
+class Stop(Command[list[int]], frozen=True):
+    """Ask a job to stop, then end whatever it left. Returns the ids of any survivors."""
+
+    folder: str
+    reason: str
+
+    def run(self, root: Path) -> list[int]:
+        folder = JobFolder(root / self.folder)
+        if is_held(folder.alive):
+            try:
+                write_atomically(folder.stop, self.reason.encode())
+            except OSError:
+                return processes.end(folder.path)  # a full disk must not keep a job alive
+            give_up = time.monotonic() + STOP_PATIENCE_S
+            while is_held(folder.alive) and time.monotonic() < give_up:
+                time.sleep(0.02)
+        return processes.end(folder.path)
+
+
+class SetDeadline(Command[float], frozen=True):
+    """Returns the deadline as it was read back."""
+
+    instance_folder: str
+    at: float
+
+    def run(self, root: Path) -> float:
+        path = root / self.instance_folder / DEADLINE
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, repr(self.at).encode())
+        return float(path.read_text())
+
+
+class Log(Schema, frozen=True):
+    head: str
+    tail: str
+
+
+class ReadLog(Command[Log], frozen=True):
+    """The two ends of an engine's log: settings are at its start, and trouble at its end."""
+
+    folder: str
+    most_bytes: int = 512 * 1024
+
+    def run(self, root: Path) -> Log:
+        path = JobFolder(root / self.folder).engine_log
+        if not path.exists():
+            return Log("", "")
+        with path.open("rb") as file:
+            head = file.read(self.most_bytes).decode(errors="replace")
+        return Log(head, tail(path, self.most_bytes))
+
+
+class ListProcesses(Command[list[processes.Process]], frozen=True):
+    """Each process's `job` is given relative to the root."""
+
+    folder: str
+
+    def run(self, root: Path) -> list[processes.Process]:
+        return [
+            msgspec.structs.replace(process, job=str(Path(process.job).relative_to(root)))
+            for process in processes.marked(root / self.folder)
+        ]
+
+
+class ReadFacts(Command[Facts], frozen=True):
+    def run(self, root: Path) -> Facts:
+        return read_facts()
+
+
+class FreePort(Command[int], frozen=True):
+    def run(self, root: Path) -> int:
+        return free_port()
+
+
+class Which(Command[str | None], frozen=True):
+    program: str
+
+    def run(self, root: Path) -> str | None:
+        found = shutil.which(
+            Path(self.program).expanduser() if "~" in self.program else self.program
+        )
+        return str(Path(found).absolute()) if found else None
+
+
+class FoundFile(Schema, frozen=True):
+    path: str
+    size: int
+    magic: bytes
+
+
+class FindFile(Command[FoundFile | None], frozen=True):
+    path: str
+
+    def run(self, root: Path) -> FoundFile | None:
+        try:
+            path = Path(self.path).expanduser().absolute()
+            if not path.is_file():
+                return None
+            with path.open("rb") as file:
+                return FoundFile(str(path), path.stat().st_size, file.read(4))
+        except (OSError, RuntimeError):
+            return None

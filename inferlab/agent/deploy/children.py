@@ -1,0 +1,99 @@
+"""The processes that a deploy job starts, each in a group of its own, logging to one file."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+
+from .. import processes
+from ..errors import LabError
+from ..folder import JobFolder
+
+# An engine gets only these. The user's other variables may be secrets, or settings (OLLAMA_*,
+# LLAMA_ARG_*) that would change a result without appearing in its record.
+INHERITED = frozenset({"PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ", "TMPDIR"})
+INHERITED_PREFIXES = ("LC_", "SSL_CERT_", "CUDA_", "NVIDIA_", "HIP_", "ROCR_", "HSA_", "XDG_")
+INHERITED_SUFFIXES = ("_PROXY", "_proxy", "_LIBRARY_PATH", "_CA_BUNDLE")
+
+
+class Children:
+    def __init__(self, folder: JobFolder) -> None:
+        self._folder = folder
+        self._started: list[subprocess.Popen[bytes]] = []
+        self._ending = False
+        self._starting = threading.Lock()
+
+    def log(self, line: str) -> None:
+        with self._folder.engine_log.open("a") as file:
+            file.write(f"inferlab: {line}\n")
+
+    def start(
+        self, argv: Sequence[str], env: Mapping[str, str], secrets: Mapping[str, str]
+    ) -> "subprocess.Popen[bytes]":
+        marks = {name: os.environ[name] for name in (processes.JOB_MARK, processes.INSTANCE_MARK)}
+        # SPT_NOENV keeps setproctitle, which Python engines use, from overwriting the marks.
+        environment = {**_inherited(), **env, **secrets, **marks, "SPT_NOENV": "1"}
+        with self._starting, self._folder.engine_log.open("ab") as log:
+            if self._ending:
+                raise LabError("The job is ending.")
+            if not secrets:
+                return self._spawn(argv, environment, subprocess.DEVNULL, log.fileno())
+            scrub = [sys.executable, "-m", f"{__package__}.scrub", *secrets]
+            read_end, write_end = os.pipe()
+            try:
+                self._spawn(scrub, {**os.environ, **secrets}, read_end, log.fileno())
+                return self._spawn(argv, environment, subprocess.DEVNULL, write_end)
+            finally:
+                os.close(read_end)
+                os.close(write_end)
+
+    def end(self) -> list[int]:
+        """End them all, and start no more. Returns the ids of any that survived."""
+        with self._starting:
+            self._ending = True
+        # Only a child that we have not reaped is sure to still own its group's id.
+        groups = [child.pid for child in self._started if child.returncode is None]
+        survivors = processes.end(self._folder.path, groups)
+        for child in self._started:
+            child.poll()
+        return survivors
+
+    def _spawn(
+        self, argv: Sequence[str], env: Mapping[str, str], stdin: int, output: int
+    ) -> "subprocess.Popen[bytes]":
+        try:
+            child = subprocess.Popen(
+                argv,
+                env=env,
+                cwd=self._folder.path,
+                stdin=stdin,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise LabError(
+                f"{argv[0]} could not be started: {error.strerror}.",
+                "Check that it is a program for this machine.",
+            ) from error
+        self._started.append(child)
+        return child
+
+
+def how_it_ended(returncode: int) -> str:
+    if returncode >= 0:
+        return f"exited with status {returncode}"
+    hint = " (by hand, or for lack of memory)" if returncode == -signal.SIGKILL else ""
+    return f"was killed by {signal.Signals(-returncode).name}{hint}"
+
+
+def _inherited() -> dict[str, str]:
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name in INHERITED
+        or name.startswith(INHERITED_PREFIXES)
+        or name.endswith(INHERITED_SUFFIXES)
+    }

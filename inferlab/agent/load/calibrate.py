@@ -1,0 +1,145 @@
+"""Learning a server's dialect and its tokenizer's counts, before any load is sent."""
+
+from typing import Any
+
+from ..errors import LabError
+from ..jobs import Tokenizer
+from ..records import Calibration, Record
+from ..wire.chat import ChatStream
+from ..wire.client import call, exchange_once
+from .requests import Request, RequestMaker, text_of
+
+REFUSED = (400, 422)
+TOO_LONG = ("context", "too long", "at most", "maximum")
+PROBE_TOKENS = 1
+SAMPLE_WORDS = 200
+CORRECTIONS = 3
+LONGEST_CHECKED = 3
+
+
+class Calibrator:
+    """A probe that fails settles nothing: the level that follows will report why."""
+
+    def __init__(self, maker: RequestMaker, timeout_s: float, tokenizer: Tokenizer | None) -> None:
+        self.result = Calibration(cap_field=maker.body.caps[0])
+        self._maker = maker
+        self._timeout_s = timeout_s
+        self._tokenizer = tokenizer
+        self._bare: Record | None = None
+
+    async def send(self, request: Request, stream: ChatStream | None = None) -> Record:
+        stream = stream or ChatStream(request.output_tokens)
+        await exchange_once(self._maker.route, request.wire, stream, self._timeout_s)
+        record = stream.record(stream.sent_at)
+        self.result.requests += 1
+        self.result.output_tokens += record.output_tokens
+        return record
+
+    async def settle_dialect(self) -> None:
+        """Drop the optional fields that the server refuses, and find a cap that it honours."""
+        body = self._maker.body
+        cap, optional = body.caps[0], body.optional
+        self._bare = await self._try(cap, optional)
+        if self._bare.status in REFUSED:
+            for candidate in body.caps:
+                if (await self._try(candidate, {})).failure is None:
+                    cap = candidate
+                    optional = {
+                        name: value
+                        for name, value in body.optional.items()
+                        if (await self._try(cap, {name: value})).status not in REFUSED
+                    }
+                    self._bare = await self._try(cap, optional)
+                    break
+        if _ignored_cap(self._bare):
+            for candidate in body.caps[body.caps.index(cap) + 1 :]:
+                record = await self._try(candidate, optional)
+                if record.failure is None and not _ignored_cap(record):
+                    cap, self._bare = candidate, record
+                    break
+        self._maker.speak(cap, optional)
+        self.result.cap_field = cap
+        self.result.refused_fields = [name for name in body.optional if name not in optional]
+
+    async def size_prompts(self, lengths: list[int], exactly: bool) -> None:
+        """Fit filler to prompt tokens. With `exactly`, try each length and correct it."""
+        if self._bare is None or not (bare := self._bare.input_tokens):
+            return
+        sizing = self._maker.sizing
+        sizing.bare_tokens = bare
+        if (bare_text := await self._tokenize(0, 0)) is not None:
+            self.result.template_tokens = bare - bare_text
+        self.result.sized_by = "usage" if bare_text is None else "tokenizer"
+        if words := min(SAMPLE_WORDS, sizing.words_for(max(lengths))):
+            sample = await self._prompt_tokens(0, words)
+            if sample is None or sample <= bare:
+                return
+            sizing.tokens_per_word = (sample - bare) / words
+        sizing.measured = True
+        for length in lengths if exactly else ():
+            await self._correct(length)
+
+    async def check_fit(self, context: int, output_tokens: int) -> None:
+        """Refuse a user's prompt that, with its reply, is more than the engine holds."""
+        cycle = self._maker.prompts.cycle
+        by_length = sorted(
+            range(len(cycle)), key=lambda place: -len(text_of(cycle[place].messages))
+        )
+        for place in by_length[:LONGEST_CHECKED]:
+            if len(text_of(cycle[place].messages).encode()) + output_tokens < context // 2:
+                continue  # no token is shorter than a byte
+            request = self._maker.make(place, 0, PROBE_TOKENS)
+            record = await self.send(request)
+            tokens = record.input_tokens or 0
+            if record.status in REFUSED and any(w in (record.message or "") for w in TOO_LONG):
+                problem = f"is refused by the engine: {record.message}"
+            elif tokens >= context or 0 < tokens < request.least_input_tokens:
+                self.result.too_long_line = cycle[place].line
+                problem = f"was silently cut to {tokens} tokens by the engine"
+            elif tokens + output_tokens > context:
+                problem = f"has {tokens} tokens, which leaves no room for {output_tokens} more"
+            else:
+                continue
+            raise LabError(
+                f"The prompt on line {cycle[place].line} {problem}. The context is {context} "
+                "tokens a request. No load was sent.",
+                "Shorten the prompt, lower output_tokens, or deploy with a larger context.",
+            )
+
+    async def _try(self, cap: str, optional: dict[str, Any]) -> Record:
+        self._maker.speak(cap, optional)
+        return await self.send(self._maker.make(0, 0, PROBE_TOKENS))
+
+    async def _correct(self, length: int) -> None:
+        sizing = self._maker.sizing
+        words, best = sizing.words_for(length), None
+        for _ in range(CORRECTIONS):
+            tokens = await self._prompt_tokens(0, words) if words else None
+            if tokens is None or (best and abs(tokens - length) >= best[0]):
+                break
+            best = (abs(tokens - length), words)
+            if abs(tokens - length) <= length // 200:
+                break
+            words = max(0, words + round((length - tokens) / sizing.tokens_per_word))
+        # A server that cuts prompts never comes close. It must not talk us into another length.
+        if best and best[0] <= max(2, length // 50):
+            sizing.checked[length] = best[1]
+
+    async def _prompt_tokens(self, place: int, words: int) -> int | None:
+        if self.result.template_tokens is None:
+            return (await self.send(self._maker.make(place, words, PROBE_TOKENS))).input_tokens
+        text_tokens = await self._tokenize(place, words)
+        return None if text_tokens is None else text_tokens + self.result.template_tokens
+
+    async def _tokenize(self, place: int, words: int) -> int | None:
+        if self._tokenizer is None:
+            return None
+        text = text_of(self._maker.messages(place, words)[-1:])
+        body = {"model": self._maker.body.model, self._tokenizer.field: text}
+        reply = (await call(self._maker.route, self._tokenizer.path, body, self._timeout_s)).json()
+        tokens = reply.get("tokens") if isinstance(reply, dict) else None
+        return len(tokens) if isinstance(tokens, list) and tokens else None
+
+
+def _ignored_cap(record: Record) -> bool:
+    return record.failure == "overrun" or record.output_tokens > record.asked_tokens + 2

@@ -1,0 +1,116 @@
+"""Chat requests: distinct from their first tokens, and of the length asked for."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import msgspec
+
+from ..jobs import OUTPUT_TOKENS, Body, Prompts
+from ..wire.route import Route
+
+MARKERS = 10**9
+MARKER_STRIDE = 387_420_489  # shares no factor with MARKERS, so no marker comes round twice
+TOKENS_PER_WORD = 1.2  # of the filler, for a server that tells us nothing
+BYTES_PER_LONG_TOKEN = 10
+
+
+class Request(NamedTuple):
+    wire: bytes
+    prompt: int
+    output_tokens: int
+    least_input_tokens: int
+
+
+@dataclass
+class Sizing:
+    """How many words of filler bring a prompt to a given length."""
+
+    bare_tokens: int = 48  # with no filler
+    tokens_per_word: float = TOKENS_PER_WORD
+    measured: bool = False
+    checked: dict[int, int] = field(default_factory=dict)  # tokens -> words
+
+    def words_for(self, tokens: int) -> int:
+        if tokens in self.checked:
+            return self.checked[tokens]
+        return max(0, round((tokens - self.bare_tokens) / self.tokens_per_word))
+
+
+class RequestMaker:
+    def __init__(self, route: Route, body: Body, prompts: Prompts) -> None:
+        self.sizing = Sizing()
+        self.prompts = prompts
+        self.route = route
+        self.body = body
+        self._made = 0
+        self._words = prompts.filler.split()
+        self._filler = (0, "")
+        # Taken from the far end, so that it is not also the start of every prompt's own filler.
+        shared_words = round(prompts.shared_prefix_tokens / TOKENS_PER_WORD)
+        self._shared = " ".join(self._words[-shared_words:]) + "\n\n" if shared_words else ""
+        self.speak(body.caps[0], body.optional)
+
+    def speak(self, cap: str, optional: dict[str, Any]) -> None:
+        """Use this name for the output limit, and these of the optional fields."""
+        template = msgspec.json.encode({"stream": True, cap: OUTPUT_TOKENS, **optional})
+        # The placeholder may also stand inside a field that is itself a JSON string.
+        unquoted = template.replace(b'\\"%s\\"' % OUTPUT_TOKENS.encode(), OUTPUT_TOKENS.encode())
+        self._fields = unquoted.replace(b'"%s"' % OUTPUT_TOKENS.encode(), OUTPUT_TOKENS.encode())
+
+    def measured(self, number: int, input_tokens: int | None, output_tokens: int) -> Request:
+        """The request at place `number` in a trial."""
+        words = self.sizing.words_for(input_tokens) if input_tokens else 0
+        request = self.make(number, words, output_tokens, self.prompts.distinct)
+        if input_tokens and self.sizing.measured:
+            return request._replace(least_input_tokens=round(input_tokens * 0.92) - 4)
+        return request
+
+    def make(self, number: int, words: int, output_tokens: int, marked: bool = True) -> Request:
+        place = number % len(self.prompts.cycle)
+        messages = self.messages(place, words, marked)
+        fields = self._fields.replace(OUTPUT_TOKENS.encode(), b"%d" % output_tokens)
+        start = msgspec.json.encode({"model": self.body.model, "messages": messages})
+        wire = self.route.request(
+            f"{self.route.api_path}/chat/completions", b"%s,%s" % (start[:-1], fields[1:])
+        )
+        least = least_tokens(self.prompts.cycle[place].messages) + words * 4 // 5
+        return Request(wire, place, output_tokens, least)
+
+    def messages(self, place: int, words: int, marked: bool = True) -> list[dict[str, Any]]:
+        first, *rest = self.prompts.cycle[place].messages
+        lead = self._shared + (self._next_marker() if marked else "") + self._pad(words)
+        content = first["content"]
+        if isinstance(content, str):
+            content = lead + content
+        elif lead:
+            content = [{"type": "text", "text": lead}, *content]
+        messages = [{**first, "content": content}, *rest]
+        if self.prompts.system and first["role"] not in ("system", "developer"):
+            messages.insert(0, {"role": "system", "content": self.prompts.system})
+        return messages
+
+    def _next_marker(self) -> str:
+        # Digits, because any tokenizer gives the same count for any nine of them, or nearly.
+        self._made += 1
+        return f"[{(self.prompts.seed + self._made * MARKER_STRIDE) % MARKERS:09}] "
+
+    def _pad(self, words: int) -> str:
+        if self._filler[0] != words:
+            self._filler = (words, " ".join(self._words[:words]) + "\n\n" if words else "")
+        return self._filler[1]
+
+
+def text_of(messages: list[dict[str, Any]]) -> str:
+    texts = []
+    for message in messages:
+        content = message.get("content") or ""
+        parts = [{"text": content}] if isinstance(content, str) else content
+        texts += [str(part.get("text", "")) for part in parts if isinstance(part, dict)]
+    return "\n".join(texts)
+
+
+def least_tokens(messages: list[dict[str, Any]]) -> int:
+    """A count that no tokenizer goes under, with no tokenizer at hand."""
+    words = text_of(messages).split()
+    unspaced = sum(len(word.encode()) for word in words if not word.isascii())
+    return max(len(words) * 4 // 5, unspaced // BYTES_PER_LONG_TOKEN)

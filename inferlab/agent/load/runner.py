@@ -1,0 +1,207 @@
+"""Runs a load job: calibrate, then one trial after another, each on disk as it ends."""
+
+import asyncio
+import contextlib
+import gc
+import resource
+import signal
+import time
+from collections import Counter
+from pathlib import Path
+
+import msgspec
+
+from ..errors import LabError
+from ..files import write_atomically
+from ..folder import JobFolder, Reporter
+from ..jobs import Load, LoadJob, Replay, Search, Sweep
+from ..records import Record, Trial, missed_targets, read_records, trial_paths
+from ..wire.client import round_trip_s
+from ..wire.connection import Line
+from ..wire.route import Route, is_loopback
+from .calibrate import Calibrator
+from .requests import RequestMaker
+from .search import next_load
+from .trial import Traffic, run_all
+from .watch import CpuWatch, EngineWatch, LoopWatch, idle_cpu_share
+
+WARM_UP_TOKENS = 16
+STOP_POLL_S = 0.1
+SPARE_FILES = 64
+
+
+async def measure(job: LoadJob, root: Path, folder: JobFolder, reporter: Reporter) -> str | None:
+    """Returns why it was stopped, or None if it ran to its end."""
+    asyncio.get_running_loop().add_signal_handler(
+        signal.SIGTERM, write_atomically, folder.stop, b"its process was sent SIGTERM"
+    )
+    work = asyncio.ensure_future(Runner(job, root, folder, reporter).run())
+    while not (await asyncio.wait([work], timeout=STOP_POLL_S))[0]:
+        if reason := folder.stop_reason():
+            work.cancel()
+            with contextlib.suppress(asyncio.CancelledError):
+                await work
+            return reason
+    work.result()
+    return None
+
+
+class Runner:
+    def __init__(self, job: LoadJob, root: Path, folder: JobFolder, reporter: Reporter) -> None:
+        self._job = job
+        self._folder = folder
+        self._reporter = reporter
+        self._engine_folder = root / job.engine_folder if job.engine_folder else None
+        self._route = Route(job.target)
+        self._maker = RequestMaker(self._route, job.body, job.prompts)
+        self._calibrator = Calibrator(self._maker, job.timeout_s, job.tokenizer)
+        self._idle_cpu_share: float | None = None
+        self._trials = 0
+
+    async def run(self) -> None:
+        plan = self._job.plan
+        _allow_open_files(max(load.users or 0 for load in plan.loads) + SPARE_FILES)
+        self._folder.trials.mkdir(exist_ok=True)
+        try:
+            self._reporter.stage("calibrate")
+            await self._calibrate()
+            self._reporter.stage("measure")
+            gc.freeze()  # the collector need not walk the prompts while tokens wait
+            await (self._sweep(plan) if isinstance(plan, Sweep) else self._search(plan))
+        finally:
+            self._save_calibration()
+
+    async def _calibrate(self) -> None:
+        job = self._job
+        if self._engine_folder is None and is_loopback(self._route.host):
+            self._idle_cpu_share = await idle_cpu_share()
+        self._calibrator.result.round_trip_s = await round_trip_s(self._route)
+        await self._calibrator.settle_dialect()
+        replay = job.protocol if isinstance(job.protocol, Replay) else None
+        sized = replay.arrivals if replay else job.plan.loads
+        if lengths := sorted({each.input_tokens for each in sized if each.input_tokens}):
+            await self._calibrator.size_prompts(lengths, exactly=replay is None)
+        elif job.context:
+            await self._calibrator.check_fit(job.context, job.output_tokens)
+
+    async def _sweep(self, plan: Sweep) -> None:
+        overwhelmed: set[int | None] = set()  # input lengths at which the climb has ended
+        for place, load in enumerate(plan.loads):
+            if load.input_tokens in overwhelmed:
+                continue
+            outcomes: Counter[str | None] = Counter()
+            for repeat in range(plan.repeats):
+                self._reporter.progress(
+                    f"{load}, repeat {repeat + 1} of {plan.repeats}",
+                    (place * plan.repeats + repeat) / (len(plan.loads) * plan.repeats),
+                )
+                outcomes += await self._trial(load, repeat)
+                if outcomes["timeout"] * 2 > outcomes.total():
+                    break  # each further repeat would take as long, to say the same
+            if outcomes[None] * 2 < outcomes.total():
+                overwhelmed.add(load.input_tokens)
+
+    async def _search(self, plan: Search) -> None:
+        verdicts: dict[Load, list[bool]] = {}
+        while load := next_load(plan.loads, verdicts):
+            so_far = verdicts.setdefault(load, [])
+            self._reporter.progress(f"{'confirming' if so_far else 'trying'} {load}")
+            await self._trial(load, len(so_far))
+            records = read_records(trial_paths(self._folder.trials, self._trials)[1])
+            so_far.append(not missed_targets(records, plan.targets))
+
+    async def _trial(self, load: Load, repeat: int) -> Counter[str | None]:
+        """Returns how many requests ended in each way; None counts the successes."""
+        if self._trials:
+            await asyncio.sleep(self._job.pause_s)
+        if repeat == 0:
+            await self._warm_up(load)
+        self._trials += 1
+        trial_path, records_path = trial_paths(self._folder.trials, self._trials)
+        outcomes: Counter[str | None] = Counter()
+        encode = msgspec.json.Encoder().encode
+        engine = EngineWatch(self._route, self._job.metrics)
+        with records_path.open("wb") as records:
+
+            def keep(record: Record) -> None:
+                outcomes[record.failure] += 1
+                records.write(encode(record) + b"\n")
+
+            traffic = Traffic(self._job, self._maker, load, keep)
+            with contextlib.closing(traffic):
+                await engine.start()
+                await traffic.open()
+                trial = await self._watched(traffic, engine, load, repeat)
+        try:
+            if trial.cut_short:
+                raise asyncio.CancelledError
+            trial = msgspec.structs.replace(trial, counters=await engine.finish())
+        finally:
+            write_atomically(trial_path, msgspec.json.encode(trial))
+        if outcomes[None] < outcomes.total():
+            await self._require_server(load)
+        return outcomes
+
+    async def _watched(
+        self, traffic: Traffic, engine: EngineWatch, load: Load, repeat: int
+    ) -> Trial:
+        cpu = CpuWatch(self._engine_folder) if self._engine_folder else None
+        started_at, loop, cut_short = time.time(), LoopWatch(), False
+        watchers = asyncio.gather(loop.run(traffic.lines), engine.run())
+        try:
+            await traffic.run(repeat)
+        except asyncio.CancelledError:
+            cut_short = True
+        finally:
+            watchers.cancel()
+            await asyncio.gather(watchers, return_exceptions=True)
+        return Trial(
+            load=load,
+            started_at=started_at,
+            seconds=loop.seconds(),
+            peak_in_flight=traffic.peak_in_flight,
+            cut_short=cut_short,
+            client_cpu_share=loop.cpu_share(),
+            loop_lag_p90_s=loop.lag_s(90),
+            loop_lag_max_s=loop.lag_s(100),
+            other_cpu_share=cpu.others_share() if cpu else self._idle_cpu_share,
+        )
+
+    async def _warm_up(self, load: Load) -> None:
+        """Ends before any measured request starts, and shares no prompt with one."""
+        words = self._maker.sizing.words_for(load.input_tokens) if load.input_tokens else 0
+        output_tokens = min(WARM_UP_TOKENS, self._job.output_tokens)
+        numbers = iter(range(self._job.warmup))
+
+        async def user() -> None:
+            for number in numbers:
+                await self._calibrator.send(self._maker.make(number, words, output_tokens))
+
+        await run_all(user() for _ in range(min(self._job.warmup, load.users or 1)))
+        self._save_calibration()
+
+    async def _require_server(self, load: Load) -> None:
+        await asyncio.sleep(0.2)  # a dying server drops its connections before its port
+        with contextlib.closing(Line(self._route)) as line:
+            if isinstance(reason := await line.open(), str):
+                raise LabError(
+                    f"The server is gone at {load}: {reason}.",
+                    "The levels before it are kept. Read the engine's log with get_logs.",
+                )
+
+    def _save_calibration(self) -> None:
+        write_atomically(self._folder.calibration, msgspec.json.encode(self._calibrator.result))
+
+
+def _allow_open_files(needed: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in (hard, 65_536, needed):  # macOS reports a hard limit that it will not grant
+        with contextlib.suppress(ValueError, OSError):
+            if wanted > soft:
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+                soft = wanted
+    if 0 <= soft < needed:
+        raise LabError(
+            f"This load needs {needed} open files, and the host allows {soft}.",
+            "Raise `ulimit -Hn` there, or use fewer users.",
+        )

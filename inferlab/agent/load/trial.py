@@ -1,0 +1,192 @@
+"""One trial: requests sent by a protocol, and a record written for each."""
+
+import asyncio
+import random
+from collections import deque
+from collections.abc import Callable, Coroutine, Iterable, Iterator
+from time import perf_counter
+from typing import Any
+
+from ..jobs import Arrival, AtRate, ClosedLoop, Load, LoadJob, Replay
+from ..records import Record
+from ..wire.chat import ChatStream
+from ..wire.connection import Line
+from .requests import Request, RequestMaker
+
+OPENING_AT_ONCE = 64  # within a server's usual listen backlog
+OPENING_PATIENCE_S = 5.0
+SPARE_LINES = 8
+PAUSE_AFTER_FAILURE_S = 0.1  # or a timed level would be spent hammering a server that says no
+CONNECT_FAILURES_TO_GIVE_UP = 3
+
+
+class Traffic:
+    """Sends one trial's requests. `keep` gets each record as its request ends."""
+
+    def __init__(
+        self, job: LoadJob, maker: RequestMaker, load: Load, keep: Callable[[Record], None]
+    ) -> None:
+        self.peak_in_flight = 0
+        self.lines: list[Line] = []
+        self._job = job
+        self._maker = maker
+        self._load = load
+        self._keep = keep
+        self._made = 0
+        self._in_flight = 0
+        self._origin = 0.0
+
+    async def open(self) -> None:
+        """Connect before the clock starts. A line that cannot yet tries again when it is used."""
+        wanted = self._load.users or min(self._job.max_in_flight, SPARE_LINES)
+        self.lines = [Line(self._maker.route) for _ in range(wanted)]
+        for start in range(0, wanted, OPENING_AT_ONCE):
+            batch = self.lines[start : start + OPENING_AT_ONCE]
+            opened = await asyncio.gather(*(line.open(OPENING_PATIENCE_S) for line in batch))
+            if any(isinstance(outcome, str) for outcome in opened):
+                return
+
+    async def run(self, repeat: int) -> None:
+        protocol = self._job.protocol
+        if isinstance(protocol, ClosedLoop):
+            first_requests = [self._next_request() for _ in self.lines]
+            self._origin = perf_counter()
+            await run_all(
+                self._user(n, request, protocol) for n, request in enumerate(first_requests)
+            )
+        elif isinstance(protocol, Replay):
+            await self._arrive(protocol.arrivals)
+        else:
+            await self._arrive(
+                Arrival(at_s, self._load.input_tokens, self._job.output_tokens)
+                for at_s in arrival_times(protocol, self._load.rate or 0.0, repeat)
+            )
+
+    def close(self) -> None:
+        for line in self.lines:
+            line.close()
+
+    async def _user(self, user: int, request: Request, protocol: ClosedLoop) -> None:
+        sent = connect_failures = 0
+        while True:
+            record = await self._send(self.lines[user], request, user=user)
+            sent += 1
+            if sent == protocol.requests_per_user:
+                return
+            if protocol.seconds is not None:
+                connect_failures = connect_failures + 1 if record.failure == "connect" else 0
+                if record.failure:
+                    await asyncio.sleep(PAUSE_AFTER_FAILURE_S)
+                if (
+                    perf_counter() - self._origin >= protocol.seconds
+                    or connect_failures == CONNECT_FAILURES_TO_GIVE_UP
+                    or self._made >= self._job.max_requests
+                ):
+                    return
+            request = self._next_request()
+
+    async def _arrive(self, arrivals: Iterable[Arrival]) -> None:
+        idle = deque(self.lines)  # oldest first, so that none sits long enough to be closed
+        room = asyncio.Semaphore(self._job.max_in_flight)
+        tasks: set[asyncio.Task[None]] = set()
+        crashes: list[BaseException] = []
+        opening = connect_failures = 0
+
+        def spawn(work: Coroutine[Any, Any, None]) -> None:
+            task = asyncio.ensure_future(work)
+            tasks.add(task)
+            task.add_done_callback(reap)
+
+        def reap(task: "asyncio.Task[None]") -> None:
+            tasks.discard(task)
+            if not task.cancelled() and (error := task.exception()):
+                crashes.append(error)
+
+        def new_line() -> Line:
+            self.lines.append(Line(self._maker.route))
+            return self.lines[-1]
+
+        async def open_spare() -> None:
+            nonlocal opening
+            line = new_line()
+            await line.open(OPENING_PATIENCE_S)
+            idle.append(line)
+            opening -= 1
+
+        async def serve(line: Line, request: Request, due_s: float) -> None:
+            nonlocal connect_failures
+            record = await self._send(line, request, due_s=due_s)
+            connect_failures = connect_failures + 1 if record.failure == "connect" else 0
+            idle.append(line)
+            room.release()
+
+        self._origin = perf_counter()
+        try:
+            for number, arrival in enumerate(arrivals):
+                request = self._maker.measured(number, arrival.input_tokens, arrival.output_tokens)
+                while (early_s := self._origin + arrival.at_s - perf_counter()) > 0:
+                    await asyncio.sleep(early_s)
+                await room.acquire()
+                spawn(serve(idle.popleft() if idle else new_line(), request, arrival.at_s))
+                if len(idle) + opening < SPARE_LINES and len(self.lines) < self._job.max_in_flight:
+                    opening += 1
+                    spawn(open_spare())
+                await asyncio.sleep(0)  # write it before making the next
+                if crashes or connect_failures >= CONNECT_FAILURES_TO_GIVE_UP * SPARE_LINES:
+                    break
+            await asyncio.gather(*tasks)
+        finally:
+            await _cancel(list(tasks))
+        if crashes:
+            raise crashes[0]
+
+    def _next_request(self) -> Request:
+        self._made += 1
+        return self._maker.measured(
+            self._made - 1, self._load.input_tokens, self._job.output_tokens
+        )
+
+    async def _send(
+        self, line: Line, request: Request, user: int | None = None, due_s: float | None = None
+    ) -> Record:
+        stream = ChatStream(request.output_tokens)
+        self._in_flight += 1
+        self.peak_in_flight = max(self.peak_in_flight, self._in_flight)
+        try:
+            await line.exchange(request.wire, stream, self._job.timeout_s)
+        finally:  # a cancelled request is a record too
+            self._in_flight -= 1
+            record = stream.record(self._origin)
+            record.user, record.prompt = user, request.prompt
+            record.due_s = None if due_s is None else round(due_s, 6)
+            record.least_input_tokens = request.least_input_tokens
+            self._keep(record)
+        return record
+
+
+def arrival_times(protocol: AtRate, rate: float, repeat: int) -> Iterator[float]:
+    """Exactly rate x seconds arrivals, on the same schedule for every engine."""
+    count = max(1, round(rate * protocol.seconds))
+    if not protocol.poisson:
+        yield from (number / rate for number in range(count))
+        return
+    # Given their number, Poisson arrivals are sorted uniform draws. These come out in order.
+    draw = random.Random(f"{rate}/{repeat}").random
+    left = 1.0
+    for remaining in range(count, 0, -1):
+        left *= draw() ** (1 / remaining)
+        yield (1 - left) * protocol.seconds
+
+
+async def run_all(work: Iterable[Coroutine[Any, Any, None]]) -> None:
+    tasks = [asyncio.ensure_future(each) for each in work]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        await _cancel(tasks)
+
+
+async def _cancel(tasks: "list[asyncio.Task[None]]") -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)

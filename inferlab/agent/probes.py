@@ -1,0 +1,67 @@
+"""Commands that talk to a running server from its own host."""
+
+import asyncio
+from pathlib import Path
+
+import uvloop
+
+from .commands import Command
+from .jobs import Body, Prompts, Schema, Target
+from .load.calibrate import REFUSED, Calibrator
+from .load.requests import RequestMaker
+from .records import Record
+from .wire.chat import ChatStream
+from .wire.client import Reply, call
+from .wire.route import Route
+
+
+class Get(Command[dict[str, Reply]], frozen=True):
+    target: Target
+    paths: list[str]
+
+    def run(self, root: Path) -> dict[str, Reply]:
+        route = Route(self.target)
+
+        async def get_all() -> list[Reply]:
+            return await asyncio.gather(*(call(route, path) for path in self.paths))
+
+        return dict(zip(self.paths, uvloop.run(get_all()), strict=True))
+
+
+class Answer(Schema, frozen=True):
+    text: str
+    reasoning: str
+    record: Record
+
+
+class Chat(Command[Answer], frozen=True):
+    """One request for the first of `prompts`, on the path that measurements take."""
+
+    target: Target
+    body: Body
+    prompts: Prompts
+    output_tokens: int
+    timeout_s: float
+
+    def run(self, root: Path) -> Answer:
+        return uvloop.run(self._chat())
+
+    async def _chat(self) -> Answer:
+        route = Route(self.target)
+        maker = RequestMaker(route, self.body, self.prompts)
+        calibrator = Calibrator(maker, self.timeout_s, None)
+
+        async def ask() -> Answer:
+            request = maker.make(0, 0, self.output_tokens, marked=False)
+            stream = ChatStream(self.output_tokens, keep_text=True)
+            record = await calibrator.send(request, stream)
+            record.least_input_tokens = request.least_input_tokens
+            text, reasoning = ("".join(parts or ()) for parts in (stream.text, stream.reasoning))
+            return Answer(route.safe(text), route.safe(reasoning), record)
+
+        answer = await ask()
+        if answer.record.status in REFUSED:
+            await calibrator.settle_dialect()
+            if calibrator.result.refused_fields or calibrator.result.cap_field != self.body.caps[0]:
+                return await ask()
+        return answer

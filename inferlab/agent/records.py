@@ -1,0 +1,136 @@
+"""What a measurement leaves on disk. Every statistic is derived from these."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from .jobs import Load, Schema, Targets
+
+GAUGES = ("waiting", "running", "draft_acceptance")  # the rest of an engine's metrics are counters
+
+Failure = Literal[
+    "connect",  # no connection could be made
+    "dropped",  # the connection closed before the reply ended
+    "http",  # a status other than 200
+    "stream",  # an error event inside a 200 reply
+    "malformed",  # not HTTP, or not a chat stream
+    "incomplete",  # the stream ended with no finish reason
+    "overrun",  # the server ignored the output limit
+    "timeout",
+    "cancelled",  # closed by us: not the server's failure
+]
+
+
+class Record(msgspec.Struct, omit_defaults=True, gc=False):
+    """One request. Times are seconds from the start of its trial."""
+
+    sent_s: float
+    end_s: float
+    asked_tokens: int
+    user: int | None = None
+    prompt: int = 0  # its place in the cycle of prompts
+    due_s: float | None = None  # only where requests arrive on a schedule
+    first_s: float | None = None  # the first text, reasoning or tool-call delta
+    first_answer_s: float | None = None  # the first that was not reasoning
+    last_s: float | None = None
+    longest_gap_s: float | None = None
+    chunks: int = 0  # events that held output
+    reads: int = 0  # network reads that held output
+    output_tokens: int = 0
+    tokens_estimated: bool = False
+    first_chunk_tokens: int = 1
+    first_chunk_estimated: bool = False
+    input_tokens: int | None = None
+    least_input_tokens: int = 0  # fewer than this means that the server cut the prompt
+    cached_tokens: int | None = None
+    reasoned: bool = False
+    finish_reason: str | None = None
+    resent: bool = False
+    status: int | None = None
+    failure: Failure | None = None
+    message: str | None = None
+
+    @property
+    def failed(self) -> bool:
+        return self.failure not in (None, "cancelled")
+
+    @property
+    def start_s(self) -> float:
+        """Waiting in the client is waiting too, so a scheduled request starts when it is due."""
+        return self.sent_s if self.due_s is None else self.due_s
+
+    @property
+    def ttft_s(self) -> float | None:
+        return None if self.first_s is None else self.first_s - self.start_s
+
+    @property
+    def tpot_s(self) -> float | None:
+        later_tokens = self.output_tokens - self.first_chunk_tokens
+        if self.first_s is None or self.last_s is None or later_tokens < 1 or self.reads < 2:
+            return None
+        return (self.last_s - self.first_s) / later_tokens or None
+
+
+class Trial(Schema, frozen=True):
+    """One repeat of one level. It is written when the repeat ends, beside its records."""
+
+    load: Load
+    started_at: float
+    seconds: float
+    peak_in_flight: int
+    cut_short: bool = False
+    client_cpu_share: float = 0.0  # of one core
+    loop_lag_p90_s: float = 0.0
+    loop_lag_max_s: float = 0.0
+    other_cpu_share: float | None = None  # of the whole machine; neither client nor engine
+    counters: dict[str, float] = {}  # the engine's own: change over the trial, or a gauge's peak
+
+
+class Calibration(msgspec.Struct, omit_defaults=True):
+    """What was learnt about the server, and spent on it, outside the measured requests."""
+
+    round_trip_s: float | None = None
+    cap_field: str = "max_tokens"
+    refused_fields: list[str] = []
+    sized_by: Literal["tokenizer", "usage"] | None = None
+    template_tokens: int | None = None  # what every prompt shares: system message and template
+    too_long_line: int | None = None  # of a prompt in the user's file that the engine cut
+    requests: int = 0  # probes and warm-up
+    output_tokens: int = 0
+
+
+def trial_paths(trials: Path, number: int) -> tuple[Path, Path]:
+    return trials / f"{number:04}.json", trials / f"{number:04}.records.jsonl"
+
+
+def read_records(path: Path) -> list[Record]:
+    return msgspec.json.Decoder(Record).decode_lines(path.read_bytes())
+
+
+def percentile(ascending: Sequence[float], percent: float) -> float | None:
+    """Linear between the nearest ranks, as NumPy's default. None for no samples."""
+    if not ascending:
+        return None
+    rank = (len(ascending) - 1) * percent / 100
+    below = int(rank)
+    above = min(below + 1, len(ascending) - 1)
+    return ascending[below] + (rank - below) * (ascending[above] - ascending[below])
+
+
+def missed_targets(records: Sequence[Record], targets: Targets) -> list[str]:
+    """Which of `failure_rate`, `ttft` and `tpot` a trial missed. Unmeasured counts as missed."""
+    good = [record for record in records if record.failure is None]
+    if not good:
+        return ["failure_rate"]
+    failure_rate = (len(records) - len(good)) / len(records)
+    missed = ["failure_rate"] if failure_rate > targets.failure_rate else []
+    for name, limit_ms, samples in (
+        ("ttft", targets.ttft_ms, [record.ttft_s for record in good]),
+        ("tpot", targets.tpot_ms, [record.tpot_s for record in good]),
+    ):
+        seconds = percentile(sorted(s for s in samples if s is not None), targets.percentile)
+        if limit_ms is not None and (seconds is None or seconds * 1000 > limit_ms):
+            missed.append(name)
+    return missed

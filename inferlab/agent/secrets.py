@@ -1,0 +1,45 @@
+"""Turning references into credentials, and keeping credentials out of what is written."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from .errors import LabError
+from .jobs import Secret
+
+REDACTED = "[redacted]"
+# Some engines demand a key and take any, such as "x". Hiding that would only garble the text.
+SHORTEST_SECRET = 6
+
+
+def lookup(secret: Secret) -> str | None:
+    value = os.environ.get(secret.variable, "")
+    if not value and secret.file and Path(secret.file).is_file():
+        value = Path(secret.file).read_text()
+    value = value.strip()
+    if not (value.isascii() and value.isprintable()):
+        raise LabError(
+            f"The variable {secret.variable} holds a line break or another character that "
+            "cannot go in an HTTP header.",
+            "Set it to the bare value.",
+        )
+    return value or None
+
+
+def resolve(secret: Secret) -> str:
+    if value := lookup(secret):
+        return value
+    raise LabError(
+        f"The variable {secret.variable} is not set where inferlab runs.",
+        "Export it and start inferlab again. If an assistant starts the server, forward it with "
+        f"`inferlab register CLIENT --write --forward {secret.variable}`.",
+    )
+
+
+def redact(text: str, secrets: Iterable[str]) -> str:
+    for secret in secrets:
+        # A header such as "Bearer abc" may be echoed without its scheme.
+        for part in (secret, secret.rpartition(" ")[2]):
+            if len(part) >= SHORTEST_SECRET:
+                text = text.replace(part, REDACTED)
+    return text

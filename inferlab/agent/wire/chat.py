@@ -1,0 +1,204 @@
+"""Times and counts a chat stream as it arrives. This is the hot path: it runs for every token."""
+
+from codecs import BOM_UTF8
+
+from ..records import Failure, Record
+from .events import UNDECODABLE, Event, Usage, decode_event, decode_leniently, error_message
+from .response import Response
+from .sse import EventSplitter
+
+CHARS_PER_TOKEN = 4
+LONGEST_TOKEN_CHARS = 8  # on average; longer chunks hold several tokens
+MOST_TOKENS = 10**9  # a count outside 0..this is no count
+ABORTED = ("abort", "error")
+
+
+class ChatStream(Response):
+    def __init__(self, asked_tokens: int, keep_text: bool = False) -> None:
+        super().__init__()
+        self.asked_tokens = asked_tokens
+        self.text: list[str] | None = [] if keep_text else None
+        self.reasoning: list[str] | None = [] if keep_text else None
+        self.said_done = False
+        self._splitter: EventSplitter | None = None  # None until the body shows itself a stream
+        self._between_events = False
+        self._most_chunks = 2 * asked_tokens + 32
+        self._chunks = 0
+        self._reads = 0
+        self._chars = 0
+        self._first_at: float | None = None
+        self._first_answer_at: float | None = None
+        self._last_at = 0.0
+        self._longest_gap = 0.0
+        self._first_chars = 0
+        self._first_tokens: int | None = None
+        self._reasoned = False
+        self._finish_reason: str | None = None
+        self._finished_at = 0.0
+        self._usage = Usage()
+
+    def on_body(self, body: bytes) -> None:
+        # Engines write one event per HTTP chunk, which can then be decoded without splitting.
+        if self._between_events and body[:7] == b"data: {" and body[-3:] == b"}\n\n":
+            try:
+                event = decode_event(body[6:])
+            except UNDECODABLE:
+                pass
+            else:
+                self._take(event)
+                return
+        self._split(body)
+
+    def _take(self, event: Event) -> None:
+        if event.choices:
+            choice = event.choices[0]
+            if (delta := choice.delta) is not None:
+                thought = delta.reasoning or delta.reasoning_content
+                if delta.content or thought or delta.tool_calls:
+                    self._take_output(delta.content or "", thought or "", event)
+            if choice.finish_reason:
+                self._finish_reason, self._finished_at = choice.finish_reason, self.now
+        if event.usage is not None:
+            self._usage = event.usage
+        if event.error:
+            self.fail("stream", error_message(event.error))
+
+    def _take_output(self, content: str, thought: str, event: Event) -> None:
+        now = self.now
+        if self._first_at is None:
+            self._first_at, self._reads = now, 1
+            self._first_chars = len(content) + len(thought)
+            self._first_tokens = _count(event.usage.completion_tokens) if event.usage else None
+        elif gap := now - self._last_at:
+            self._reads += 1
+            if gap > self._longest_gap:
+                self._longest_gap = gap
+        self._last_at = now
+        self._chars += len(content) + len(thought)
+        self._chunks += 1
+        if thought:
+            self._reasoned = True
+        if self._first_answer_at is None and (content or not thought):
+            self._first_answer_at = now
+            # A server with no reasoning parser leaves the thinking in the text.
+            self._reasoned |= content.lstrip().startswith("<think>")
+        if self.text is not None and self.reasoning is not None:
+            self.text.append(content)
+            self.reasoning.append(thought)
+        if self._chunks > self._most_chunks:
+            self.fail("overrun", f"the reply ran far past max_tokens={self.asked_tokens}")
+
+    def _split(self, body: bytes) -> None:
+        if self.done:
+            return
+        if self._splitter is None:
+            super().on_body(body)
+            start = bytes(self.body[:64]).removeprefix(BOM_UTF8).lstrip()
+            undecided = BOM_UTF8.startswith(start) and len(self.body) < 64
+            if self.status != 200 or undecided or start.startswith((b"{", b"<")):
+                return  # a document, to be read whole at its end
+            self._splitter = EventSplitter()
+            body = bytes(self.body).removeprefix(BOM_UTF8)
+        self._take_events(self._splitter.feed(body))
+        if self._splitter.overflowed:
+            self.fail("malformed", "an event never ended")
+        self._between_events = self._splitter.between_events and not (self.done or self.said_done)
+
+    def _take_events(self, events: list[tuple[bytes, bytes]]) -> None:
+        for name, data in events:
+            if self.done or self.said_done:
+                return
+            if name == b"error":
+                self.fail("stream", error_message(data))
+            elif data.strip() == b"[DONE]":
+                self.said_done = True
+            elif data.strip():
+                try:
+                    event: Event | None = decode_event(data)
+                except UNDECODABLE:
+                    event = decode_leniently(data)
+                if event is not None:
+                    self._take(event)
+                elif name in (b"", b"message"):
+                    self.fail("malformed", f"an event is not a chat chunk: {error_message(data)}")
+
+    def _complete(self) -> None:
+        if self.status != 200:
+            self.fail("http", error_message(self.body))
+        elif self._splitter is not None:
+            self._take_events(self._splitter.finish())
+        elif event := decode_leniently(bytes(self.body).removeprefix(BOM_UTF8)):
+            self._take(event)
+        else:
+            self.fail("malformed", f"the reply is not a chat stream: {error_message(self.body)}")
+        self.conclude()
+
+    def conclude(self) -> None:
+        """Judge the stream by what has come. Neither 200 nor [DONE] proves success."""
+        if self._finish_reason is None:
+            self.fail("incomplete", "the stream ended with no finish_reason")
+        elif self._finish_reason in ABORTED:
+            self.fail("stream", f"the server ended the reply with {self._finish_reason!r}")
+        self.done = True
+
+    def fail(self, failure: Failure, message: str) -> None:
+        self._between_events = False  # nothing that comes later is counted
+        if failure == "dropped" and self.status not in (0, 200):
+            failure, message = "http", error_message(self.body)
+        if failure in ("dropped", "timeout") and (self.said_done or self._finish_reason):
+            self.conclude()  # the reply was whole; only the HTTP ending is missing
+        super().fail(failure, message)
+
+    def record(self, origin: float) -> Record:
+        """What was measured, with times counted from `origin`."""
+        counted = _count(self._usage.completion_tokens)
+        estimated = counted is None or (counted == 0 and self._chunks > 0)
+        tokens = self._estimate_tokens() if estimated else counted or 0
+        details = self._usage.prompt_tokens_details
+        record = Record(
+            sent_s=round(self.sent_at - origin, 6),
+            end_s=round(self.now - origin, 6),
+            asked_tokens=self.asked_tokens,
+            chunks=self._chunks,
+            reads=self._reads,
+            output_tokens=tokens,
+            tokens_estimated=estimated,
+            input_tokens=_count(self._usage.prompt_tokens) or None,
+            cached_tokens=_count(details.cached_tokens) if details else None,
+            reasoned=self._reasoned,
+            finish_reason=self._finish_reason,
+            resent=self.resent,
+            status=self.status or None,
+            failure=self.failure,
+            message=self.message,
+        )
+        if self._first_at is not None:
+            self._time(record, self._first_at, origin)
+        return record
+
+    def _time(self, record: Record, first_at: float, origin: float) -> None:
+        unseen = record.output_tokens - self._chunks
+        # The token that ends a reply is counted in usage but has no text: it is the finish event.
+        ended_by_token = self._finish_reason == "stop" and unseen == 1
+        last_at = max(self._last_at, self._finished_at) if ended_by_token else self._last_at
+        record.first_s = round(first_at - origin, 6)
+        record.last_s = round(last_at - origin, 6)
+        if self._first_answer_at is not None:
+            record.first_answer_s = round(self._first_answer_at - origin, 6)
+        if self._reads > 1:
+            record.longest_gap_s = round(self._longest_gap, 6)
+        if self._first_tokens:
+            record.first_chunk_tokens = self._first_tokens
+        elif unseen > max(1, record.output_tokens // 20):
+            share = self._first_chars / self._chars if self._chars else 1 / self._chunks
+            record.first_chunk_tokens = min(max(1, round(record.output_tokens * share)), unseen + 1)
+            record.first_chunk_estimated = True
+
+    def _estimate_tokens(self) -> int:
+        if self._chars <= LONGEST_TOKEN_CHARS * self._chunks:
+            return self._chunks
+        return round(self._chars / CHARS_PER_TOKEN)
+
+
+def _count(tokens: int | None) -> int | None:
+    return tokens if tokens is not None and 0 <= tokens <= MOST_TOKENS else None

@@ -1,0 +1,155 @@
+"""Connections that stamp the time as bytes arrive."""
+
+import asyncio
+from time import perf_counter
+from typing import cast
+
+from .chat import ChatStream
+from .response import Response
+from .route import Route
+
+CONNECT_TIMEOUT_S = 15.0
+IDLE_S = 1.0  # unused for this long, a connection may have been given up by the server
+LINGER_S = 0.25  # how long a stream may stay open after its [DONE]
+
+
+class Connection(asyncio.Protocol):
+    """Carries one exchange at a time."""
+
+    def __init__(self) -> None:
+        self._used = False
+        self._opened_at = perf_counter()
+        self._response: Response | None = None
+        self._waiter: asyncio.Future[None] | None = None
+
+    @property
+    def open(self) -> bool:
+        return not self._transport.is_closing()
+
+    @property
+    def kept_alive(self) -> bool:
+        return self._used or perf_counter() - self._opened_at > IDLE_S
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        # uvloop otherwise holds a write until the loop's turn ends, well after its time stamp.
+        self._transport.set_write_buffer_limits(0)
+
+    def send(self, request: bytes, response: Response) -> "asyncio.Future[None]":
+        """The future is done when the response is, or when the connection closes before it."""
+        self._used, self._response = True, response
+        waiter = self._waiter = asyncio.get_running_loop().create_future()
+        if not response.resent:
+            response.sent_at = perf_counter()
+        if self.open:
+            self._transport.write(request)
+        else:
+            self._wake()
+        return waiter
+
+    def data_received(self, data: bytes) -> None:
+        now = perf_counter()
+        response = self._response
+        if response is None:
+            self.close()  # such as a 408 on an idle connection
+        elif response.feed(data, now):
+            if response.reusable:
+                self._wake()
+            else:
+                self.close()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._wake()
+
+    def close(self) -> None:
+        if self.open:
+            self._transport.abort()
+        self._wake()
+
+    def _wake(self) -> None:
+        if self._waiter is not None and not self._waiter.done():
+            self._waiter.set_result(None)
+        self._response = self._waiter = None
+
+
+class Line:
+    """One user's line to the server: a connection that is opened again whenever it closes."""
+
+    def __init__(self, route: Route) -> None:
+        self._route = route
+        self._connection: Connection | None = None
+        self._response: Response | None = None
+
+    async def open(self, timeout_s: float = CONNECT_TIMEOUT_S) -> Connection | str:
+        """An open connection, or why there is none."""
+        if self._connection is None or not self._connection.open:
+            try:
+                connecting = self._route.connect(Connection)
+                self._connection = await asyncio.wait_for(connecting, timeout_s)
+            except asyncio.TimeoutError:
+                return self._route.explain(OSError(f"no answer in {timeout_s:g} s"))
+            except OSError as error:
+                return self._route.explain(error)
+        return self._connection
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+
+    def close_if_lingering(self, now: float) -> None:
+        """Give up on the HTTP ending of a stream that has said all it had to say."""
+        response = self._response
+        if (
+            isinstance(response, ChatStream)
+            and response.said_done
+            and now - response.now > LINGER_S
+        ):
+            self.close()
+
+    async def exchange(self, request: bytes, response: Response, timeout_s: float) -> None:
+        """Send `request` and fill in `response`. Whatever goes wrong is recorded in it."""
+        self._response = response
+        response.sent_at = perf_counter()
+        try:
+            await self._attempt(request, response, timeout_s)
+        except asyncio.CancelledError:
+            self._abandon(response, None)
+            raise
+        finally:
+            self._response = None
+            response.let_go()
+            if response.message:
+                response.message = self._route.brief(response.message)
+
+    async def _attempt(self, request: bytes, response: Response, timeout_s: float) -> None:
+        while not response.done:
+            connection = await self.open(min(timeout_s, CONNECT_TIMEOUT_S))
+            if isinstance(connection, str):
+                response.now = perf_counter()
+                response.fail("connect", connection)
+                return
+            may_resend = connection.kept_alive and not response.resent
+            deadline = asyncio.get_running_loop().call_later(
+                timeout_s, self._abandon, response, timeout_s
+            )
+            try:
+                await connection.send(request, response)
+            finally:
+                deadline.cancel()
+            if response.done:
+                return
+            if may_resend and response.untouched:
+                # The server closed a kept-alive connection just as we wrote. It took no request.
+                response.resent = True
+            else:
+                response.closed(perf_counter())
+
+    def _abandon(self, response: Response, timeout_s: float | None) -> None:
+        if response.done:
+            return
+        response.now = perf_counter()
+        if timeout_s is None:
+            response.fail("cancelled", "the run was stopped")
+        else:
+            response.fail("timeout", f"the reply did not end within {timeout_s:g} s")
+        self.close()

@@ -1,0 +1,34 @@
+"""The answer of a capacity search, from its trials."""
+
+from collections.abc import Mapping, Sequence
+
+from inferlab.agent.jobs import Load
+from inferlab.agent.load.search import bracket
+from inferlab.core.results import Capacity, Level
+
+
+def capacity(
+    levels: Mapping[Load, Level], missed: Mapping[Load, Sequence[Sequence[str]]]
+) -> Capacity:
+    """`levels` ascend. `missed` has the targets that each trial of a load missed."""
+    loads = list(levels)
+    verdicts = {load: [not targets for targets in trials] for load, trials in missed.items()}
+    passed, failed = bracket(loads, verdicts)
+    best = levels[loads[passed]] if passed >= 0 else None
+    limits = sorted({t for trial in missed[loads[failed]] for t in trial}) if loads[failed:] else []
+    misses = f"misses the {' and '.join(limits)} target"
+    if best is None:
+        summary = f"Not even {loads[0]} meets the targets: it {misses}."
+    elif not limits:
+        summary = f"{loads[passed]}, the most tried, met the targets twice. The limit is higher."
+    else:
+        summary = f"{loads[passed]} met the targets twice; {loads[failed]} {misses}."
+    return Capacity(
+        outcome="none" if best is None else "found" if limits else "above_max",
+        users=best.users if best else None,
+        rate=best.rate if best else None,
+        output_tok_s=best.output_tok_s if best else None,
+        usd_per_mtok=best.usd_per_mtok if best else None,
+        limited_by=limits,
+        summary=summary,
+    )

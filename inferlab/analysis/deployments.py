@@ -1,0 +1,78 @@
+"""Findings about a deployment, from what was asked beside what the engine reports."""
+
+from collections.abc import Iterator
+
+from inferlab.core.nouns import Deployment, Finding, Observed
+from inferlab.core.settings import Settings
+
+
+def deployment_findings(deployment: Deployment) -> list[Finding]:
+    observed, host, settings = deployment.observed, deployment.host, deployment.settings
+    if observed is None or host is None or settings is None:
+        return []
+    findings = [
+        slow_build(observed, host["vector_instructions"]),
+        gpu_unused(observed, settings, [gpu["name"] for gpu in host["gpus"]]),
+        setting_not_applied(observed, settings),
+    ]
+    return [finding for finding in findings if finding]
+
+
+def on_cpu(observed: Observed) -> bool:
+    return observed.backend is not None and observed.backend.startswith("CPU")
+
+
+def slow_build(observed: Observed, cpu_has: list[str]) -> Finding | None:
+    build_has = observed.vector_instructions
+    if build_has is None or not on_cpu(observed):
+        return None
+    if not (missing := [name for name in cpu_has if name not in build_has]):
+        return None
+    return Finding(
+        code="slow_build",
+        summary=f"This build does not use {', '.join(missing)}, which this CPU has. It is slower "
+        "than the engine can be, so do not rank engines by it.",
+        evidence={"missing": missing, "build_has": build_has, "build": observed.build},
+        next_step="Put a build made for this CPU on PATH, or name one with the binary setting.",
+    )
+
+
+def gpu_unused(observed: Observed, settings: Settings, gpus: list[str]) -> Finding | None:
+    if not gpus or settings.gpus == 0 or not on_cpu(observed):
+        return None
+    return Finding(
+        code="gpu_unused",
+        summary="The host has a GPU, but the engine is running on the CPU.",
+        evidence={"gpus": gpus, "backend": observed.backend, "build": observed.build},
+        next_step="Use a CUDA build that suits the driver; get_logs shows what the engine found.",
+    )
+
+
+def setting_not_applied(observed: Observed, settings: Settings) -> Finding | None:
+    if not (differences := dict(_differences(observed, settings))):
+        return None
+    listed = "; ".join(
+        f"{name} is {got}, not {asked}" for name, (asked, got) in differences.items()
+    )
+    return Finding(
+        code="setting_not_applied",
+        summary=f"The engine reports other settings than were asked for: {listed}.",
+        evidence={name: {"asked": a, "observed": got} for name, (a, got) in differences.items()},
+        next_step="Results hold for the observed values. args, env or the model's own limits may "
+        "be the cause.",
+    )
+
+
+def _differences(
+    observed: Observed, settings: Settings
+) -> Iterator[tuple[str, tuple[object, object]]]:
+    if observed.slots not in (None, settings.slots):
+        yield "slots", (settings.slots, observed.slots)
+    if observed.context and observed.context < settings.context:  # engines round it up
+        yield "context", (settings.context, observed.context)
+    if settings.kv_dtype and observed.kv_dtype not in (None, settings.kv_dtype):
+        yield "kv_dtype", (settings.kv_dtype, observed.kv_dtype)
+    if settings.version and observed.version:
+        asked = settings.version.lstrip("bv")
+        if not f"{observed.version}.".startswith(f"{asked}."):
+            yield "version", (settings.version, observed.version)

@@ -1,0 +1,51 @@
+"""Why a request failed, and what cures it."""
+
+from inferlab.agent.records import Record
+
+_BY_STATUS = {
+    401: "The server wants a valid API key: attach it again with api_key_env.",
+    403: "The key may not use this model or path: check api_key_env and the key's rights.",
+    404: "The server has no such model or path: check model and url, and attach it again.",
+    407: "The proxy wants a login: put it in HTTPS_PROXY or HTTP_PROXY.",
+    429: "The server is rate limiting: lower the load, or raise the limit or the queue's size.",
+    503: "The server is overloaded or still loading: lower the load, or wait until it is ready.",
+}
+_BY_FAILURE = {
+    "connect": "Check that the server is running and that the URL is right.",
+    "dropped": "The engine may have crashed, or a proxy timed out: read its log with get_logs.",
+    "incomplete": "The engine or a proxy cut the stream: read its log with get_logs.",
+    "malformed": "Check that the URL is an OpenAI-compatible API, and http or https as it needs.",
+    "overrun": "The server honours no output limit: upgrade it, or set a limit on its side.",
+    "timeout": "Lower the load, or raise timeout_s if replies really take this long.",
+}
+_CONTEXT = (
+    "Requests outgrew the engine's context. Where slots share one pool, as in llama.cpp, it must "
+    "hold slots x context tokens: deploy with a larger context, or send shorter requests."
+)
+
+
+def label(record: Record) -> str:
+    return f"HTTP {record.status}" if record.failure == "http" else str(record.failure)
+
+
+def cause(record: Record) -> str:
+    return f"{label(record)}: {record.message or 'no message'}".rstrip(".")
+
+
+def cure_for_status(status: int) -> str:
+    if 300 <= status < 400:
+        return "The server redirects: attach the address that it leads to, often https://."
+    return _BY_STATUS.get(status, "")
+
+
+def cure(record: Record) -> str:
+    if record.failure == "http" and (known := cure_for_status(record.status or 0)):
+        return known
+    message = (record.message or "").lower()
+    if record.failure in _BY_FAILURE:
+        return _BY_FAILURE[record.failure]
+    if "context" in message and "canceled" not in message:  # Go's "context canceled" is not this
+        return _CONTEXT
+    if "system" in message and "role" in message:
+        return "The model's template takes no system message: set system_prompt to an empty text."
+    return "The server's message is the best lead; get_logs may say more."

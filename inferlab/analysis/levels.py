@@ -1,0 +1,136 @@
+"""A level's figures, from the records of its trials. docs/metrics.md defines each."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from inferlab.agent.jobs import Load
+from inferlab.agent.records import GAUGES, Record, Trial, percentile
+from inferlab.analysis.stats import interval, known, mean, median, ratio, tidy
+from inferlab.analysis.throughput import Flow
+from inferlab.core.results import Level
+
+MS = 1000
+FLAT_GAIN = 1.05
+
+
+class Sample:
+    """All that was recorded at one load."""
+
+    def __init__(self, load: Load, trials: Sequence[tuple[Trial, list[Record]]]) -> None:
+        self.load = load
+        self.trials = [trial for trial, _ in trials]
+        self.by_trial = [records for _, records in trials]
+        self.records = [record for records in self.by_trial for record in records]
+        self.good = [record for record in self.records if record.failure is None]
+        self.failed = [record for record in self.records if record.failed]
+        # A repeat that was cut short gives a rate only where no whole one does.
+        self._whole = [records for trial, records in trials if not trial.cut_short]
+        self.flows = [Flow(records) for records in self._whole or self.by_trial]
+
+    @cached_property
+    def rates(self) -> list[float]:
+        """Tokens per second in each repeat. One that delivered nothing is 0 beside the others."""
+        rates = [flow.mean_tok_s() for flow in self.flows]
+        return [rate or 0.0 for rate in rates] if any(rates) else []
+
+    @cached_property
+    def counters(self) -> dict[str, float]:
+        """The engine's own figures, where every repeat has them."""
+        each = [trial.counters for trial in self.trials]
+        return {
+            name: (max if name in GAUGES else sum)(counters[name] for counters in each)
+            for name in each[0]
+            if all(name in counters for counters in each)
+        }
+
+    @cached_property
+    def cached_tokens(self) -> float | None:
+        reported = [r.cached_tokens for r in self.good if r.cached_tokens is not None]
+        return sum(reported) if reported else self.counters.get("cached_tokens")
+
+    @cached_property
+    def input_tokens(self) -> int:
+        return sum(record.input_tokens or 0 for record in self.good)
+
+    def medians(self, figure: str) -> list[float]:
+        """A record's figure, as its median in each whole repeat."""
+        return known(
+            median(getattr(record, figure) for record in records if record.failure is None)
+            for records in self._whole
+        )
+
+
+def summarise(sample: Sample, usd_per_hour: float | None) -> Level:
+    good = sample.good
+    ttfts = known(record.ttft_s for record in good)
+    tpots = known(record.tpot_s for record in good)
+    responses = [(r.last_s - r.start_s, r.output_tokens) for r in good if r.last_s is not None]
+    tok_s = mean(sample.rates)
+    output_tokens = sum(record.output_tokens for record in good)
+    requests = len(good) + len(sample.failed)
+    several_per_chunk = output_tokens > 1.1 * sum(record.chunks for record in good)
+    return Level(
+        users=sample.load.users,
+        rate=sample.load.rate,
+        input_tokens_asked=sample.load.input_tokens,
+        input_tokens=tidy(mean(record.input_tokens for record in good)),
+        repeats=len(sample.trials),
+        requests=requests,
+        failed=len(sample.failed),
+        resent=sum(record.resent for record in sample.records),
+        cancelled=len(sample.records) - requests,
+        peak_in_flight=max(trial.peak_in_flight for trial in sample.trials),
+        output_tokens=output_tokens,
+        output_tok_s=tidy(tok_s),
+        output_tok_s_ci=interval(sample.rates),
+        steady_tok_s=tidy(mean(flow.steady_tok_s() for flow in sample.flows)),
+        peak_tok_s=tidy(max(known(flow.peak_tok_s() for flow in sample.flows), default=None)),
+        user_tok_s=tidy(ratio(1, percentile(tpots, 50))),
+        ttft_p50_ms=tidy(percentile(ttfts, 50), MS),
+        ttft_p95_ms=tidy(percentile(ttfts, 95), MS),
+        ttft_p99_ms=tidy(percentile(ttfts, 99), MS),
+        ttft_p50_ms_ci=interval(sample.medians("ttft_s"), MS),
+        tpot_p50_ms=tidy(percentile(tpots, 50), MS),
+        tpot_p95_ms=tidy(percentile(tpots, 95), MS),
+        tpot_p50_ms_ci=interval(sample.medians("tpot_s"), MS),
+        first_answer_p50_ms=tidy(_first_answer_s(good), MS),
+        chunk_gap_p50_ms=tidy(_chunk_gap_s(good), MS) if several_per_chunk else None,
+        wall_s=tidy(mean(flow.wall_s for flow in sample.flows)),
+        response_time_s=tidy(mean(seconds for seconds, _ in responses)),
+        response_tok_s=tidy(mean(ratio(tokens, seconds) for seconds, tokens in responses)),
+        client_delay_p99_ms=tidy(_client_delay_s(good), MS),
+        cache_hit_rate=tidy(ratio(sample.cached_tokens, sample.input_tokens)),
+        engine_counters=sample.counters,
+        usd_per_mtok=tidy(usd_per_mtok(usd_per_hour, tok_s)),
+    )
+
+
+def usd_per_mtok(usd_per_hour: float | None, tok_s: float | None) -> float | None:
+    return ratio(usd_per_hour, tok_s * 3600 / 1e6) if tok_s else None
+
+
+def saturation_users(levels: Sequence[Level]) -> int | None:
+    """The lowest level past which more users add under 5%. `levels` share an input length."""
+    measured = [(level.users, level.output_tok_s) for level in levels if level.output_tok_s]
+    for place, (users, tok_s) in enumerate(measured[:-1]):
+        if all(later < FLAT_GAIN * tok_s for _, later in measured[place + 1 :]):
+            return users
+    return None
+
+
+def _first_answer_s(good: Sequence[Record]) -> float | None:
+    if not any(record.reasoned for record in good):
+        return None  # it would only repeat TTFT
+    return median(r.first_answer_s - r.start_s for r in good if r.first_answer_s is not None)
+
+
+def _chunk_gap_s(good: Sequence[Record]) -> float | None:
+    return median(
+        ratio(record.last_s - record.first_s, record.chunks - 1)
+        for record in good
+        if record.first_s is not None and record.last_s is not None
+    )
+
+
+def _client_delay_s(good: Sequence[Record]) -> float | None:
+    return percentile(known(r.sent_s - r.due_s for r in good if r.due_s is not None), 99)

@@ -1,0 +1,87 @@
+"""Whether added load only waits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from inferlab.agent.jobs import Load
+from inferlab.analysis.stats import ratio, tidy
+from inferlab.core.nouns import Finding
+from inferlab.core.results import Level
+
+FLAT_GAIN = 1.2
+LONG_WAIT = 2.0
+
+
+@dataclass(frozen=True)
+class Rung:
+    level: Level
+    generating: int  # the most replies that were being written at one time
+    quickest_ttft_ms: float
+
+    @property
+    def in_flight(self) -> int:
+        return self.level.users or self.level.peak_in_flight or 0
+
+
+def queueing(rungs: Sequence[Rung], slots: int | None, setting: str) -> Finding | None:
+    """`rungs` ascend and share an input length. `setting` is the engine's own name for slots."""
+    timed = [rung for rung in rungs if rung.level.ttft_p50_ms and rung.level.output_tok_s]
+    if not timed:
+        return None
+    high = timed[-1]
+    # Replies that never overlap show the number of slots, even on a noisy machine.
+    served = slots or (high.generating if _takes_turns(high) else None)
+    capped = served is not None and high.in_flight > served
+    low = _baseline(timed[:-1], high, served if capped else None)
+    gain = ratio(high.level.output_tok_s, low.level.output_tok_s) if low else None
+    wait = ratio(high.level.ttft_p50_ms, low.level.ttft_p50_ms) if low else None
+    flat = gain is not None and wait is not None and gain < FLAT_GAIN and wait >= LONG_WAIT
+    if not capped and not flat:
+        return None
+    if capped:
+        summary = f"The engine serves {served} at once, so at {_load(high)} the rest wait in line."
+        next_step = (
+            f"Deploy with slots={high.in_flight} ({setting}) if memory allows, or keep to {served} "
+            "at once."
+        )
+    else:
+        assert low is not None
+        summary = f"Going from {_load(low)} to {_load(high)} adds waiting, not output."
+        next_step = f"The engine is at its limit: serve at most {_load(low)}, or add hardware."
+    return Finding(
+        code="queueing",
+        summary=summary,
+        evidence={
+            "from": _load(low) if low else None,
+            "to": _load(high),
+            "throughput_ratio": tidy(gain),
+            "ttft_ratio": tidy(wait),
+            "slots": slots,
+            "most_generating": high.generating,
+            "engine_waiting": high.level.engine_counters.get("waiting"),
+        },
+        next_step=next_step,
+    )
+
+
+def _takes_turns(rung: Rung) -> bool:
+    """Whether replies kept clear of each other while others waited a whole reply's time."""
+    level = rung.level
+    reply_ms = (level.tpot_p50_ms or 0) * level.output_tokens / (level.requests - level.failed)
+    waited_a_turn = (level.ttft_p95_ms or 0) - rung.quickest_ttft_ms > reply_ms * 0.8 > 0
+    # Replies much shorter than their prefill miss each other with no queue at all.
+    would_overlap = reply_ms > rung.quickest_ttft_ms / 2
+    return rung.generating < rung.in_flight and waited_a_turn and would_overlap
+
+
+def _baseline(lower: Sequence[Rung], high: Rung, served: int | None) -> Rung | None:
+    """The last level with no queue, or else the first that came near the top throughput."""
+    if served and (unqueued := [rung for rung in lower if rung.in_flight <= served]):
+        return unqueued[-1]
+    top = high.level.output_tok_s or 0.0
+    near = (rung for rung in lower if (rung.level.output_tok_s or 0.0) * FLAT_GAIN > top)
+    return next(near, lower[0] if lower else None)
+
+
+def _load(rung: Rung) -> str:
+    return str(Load(rung.level.users, rung.level.rate))

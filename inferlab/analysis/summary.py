@@ -1,0 +1,96 @@
+"""A whole run's levels and findings, from its records."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from inferlab.agent.jobs import Load, Targets
+from inferlab.agent.records import Calibration, Record, Trial, missed_targets
+from inferlab.analysis.capacity import capacity
+from inferlab.analysis.doubts import Case, doubts
+from inferlab.analysis.levels import MS, Sample, saturation_users, summarise
+from inferlab.analysis.queueing import Rung, queueing
+from inferlab.analysis.stats import known
+from inferlab.core.nouns import Finding, Observed
+from inferlab.core.results import Capacity, Level
+from inferlab.core.workload import CapacityWorkload, Workload
+
+
+@dataclass
+class Summary:
+    levels: list[Level] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    saturation: dict[int | None, int | None] = field(default_factory=dict)  # by input length
+    capacity: Capacity | None = None  # an answer only once the search is over
+
+
+def targets_of(workload: CapacityWorkload) -> Targets:
+    return Targets(
+        workload.percentile, workload.max_failure_rate, workload.max_ttft_ms, workload.max_tpot_ms
+    )
+
+
+def summarise_run(
+    measured: Iterable[tuple[Load, Sequence[tuple[Trial, list[Record]]]]],
+    workload: Workload,
+    calibration: Calibration,
+    observed: Observed,
+    usd_per_hour: float | None,
+    slots_setting: str,
+) -> Summary:
+    levels: dict[Load, Level] = {}
+    rungs: dict[int | None, list[Rung]] = {}
+    missed: dict[Load, list[list[str]]] = {}
+    found: dict[str, list[tuple[Load, Finding]]] = {}
+    for load, trials in measured:
+        sample = Sample(load, trials)
+        if not sample.good and not sample.failed:
+            continue  # cancelled before any request ended
+        level = levels[load] = summarise(sample, usd_per_hour)
+        case = Case(sample, level, workload, observed.context, calibration.template_tokens)
+        for finding in doubts(case):
+            found.setdefault(finding.code, []).append((load, finding))
+            level.doubts = [*level.doubts, finding.code]
+        if ttfts := known(record.ttft_s for record in sample.good):
+            generating = max(flow.most_generating() for flow in sample.flows)
+            rungs.setdefault(load.input_tokens, []).append(Rung(level, generating, ttfts[0] * MS))
+        if isinstance(workload, CapacityWorkload):
+            missed[load] = [missed_targets(each, targets_of(workload)) for each in sample.by_trial]
+            if not any(trial.cut_short for trial in sample.trials):
+                level.meets_targets = not any(missed[load])
+
+    queues = (queueing(series, observed.slots, slots_setting) for series in rungs.values())
+    findings = [*map(_merged, found.values()), next(filter(None, queues), None)]
+    return Summary(
+        levels=list(levels.values()),
+        findings=[*filter(None, findings), *_from_calibration(calibration, observed)],
+        saturation={
+            length: saturation_users([rung.level for rung in series])
+            for length, series in rungs.items()
+        },
+        capacity=capacity(levels, missed) if missed else None,
+    )
+
+
+def _merged(occurrences: list[tuple[Load, Finding]]) -> Finding:
+    """One finding for a code, told at its highest level. Each level lists its own doubts."""
+    load, finding = occurrences[-1]
+    finding.evidence |= {"at": str(load), "levels_affected": len(occurrences)}
+    return finding
+
+
+def _from_calibration(calibration: Calibration, observed: Observed) -> Iterable[Finding]:
+    if calibration.too_long_line is not None:
+        yield Finding(
+            code="prompt_truncated",
+            summary="The engine cut a prompt to fit its context and answered as if nothing had "
+            "happened.",
+            evidence={"line": calibration.too_long_line, "context": observed.context},
+            next_step="Deploy with a larger context, or shorten the prompt.",
+        )
+    if "temperature" in calibration.refused_fields:
+        yield Finding(
+            code="temperature_refused",
+            summary="The server takes no temperature, so it sampled with its own.",
+            evidence={"refused_fields": calibration.refused_fields},
+            next_step="Expect reply lengths to vary between runs.",
+        )

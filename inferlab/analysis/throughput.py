@@ -1,0 +1,95 @@
+"""Tokens per second in one trial, from its records."""
+
+import heapq
+from collections.abc import Sequence
+
+from inferlab.agent.records import Record
+
+PEAK_WINDOW_S = 1.0
+
+
+class Flow:
+    """The tokens that a trial delivered, over time.
+
+    A record keeps the times of its first and last token, and the rest are spread evenly between.
+    """
+
+    def __init__(self, records: Sequence[Record]) -> None:
+        self._records = records
+        # Tokens that a cancelled request had received did flow, and the time they took counts.
+        self._spans = [
+            (record.first_s, record.last_s, record)
+            for record in records
+            if not record.failed and record.first_s is not None and record.last_s is not None
+        ]
+        self.start_s = min((record.start_s for record in records), default=0.0)
+        self.end_s = max((last for _, last, _ in self._spans), default=self.start_s)
+
+    @property
+    def wall_s(self) -> float | None:
+        return self.end_s - self.start_s or None
+
+    def mean_tok_s(self) -> float | None:
+        return self._between(self.start_s, self.end_s)
+
+    def steady_tok_s(self) -> float | None:
+        """Over the span in which every user was active, or in which requests kept arriving."""
+        if not self._spans:
+            return None
+        if self._records[0].user is None:
+            opens = min(last for _, last, _ in self._spans)
+            return self._between(opens, max(record.start_s for record in self._records))
+        first_sent: dict[int | None, float] = {}
+        last_ended: dict[int | None, float] = {}
+        for record in self._records:  # in the order in which they ended
+            first_sent.setdefault(record.user, record.sent_s)
+            last_ended[record.user] = record.end_s
+        return self._between(max(first_sent.values()), min(*last_ended.values(), self.end_s))
+
+    def peak_tok_s(self) -> float | None:
+        """The best of equal windows of about a second. They tile the trial, so it is >= mean."""
+        if self.wall_s is None:
+            return None
+        count = max(1, int(self.wall_s / PEAK_WINDOW_S))
+        width = self.wall_s / count
+        windows = [0.0] * count
+        for first, last, record in self._spans:
+            opening, closing = (
+                min(count - 1, int((s - self.start_s) / width)) for s in (first, last)
+            )
+            so_far = 0.0
+            for window in range(opening, closing):
+                arrived = _arrived(record, first, last, self.start_s + (window + 1) * width)
+                windows[window] += arrived - so_far
+                so_far = arrived
+            windows[closing] += record.output_tokens - so_far
+        return max(windows) / width
+
+    def most_generating(self) -> int:
+        """The most replies that were between their first and last token at one time."""
+        ends: list[float] = []
+        most = 0
+        for first, last in sorted((first, last) for first, last, _ in self._spans):
+            while ends and ends[0] <= first:
+                heapq.heappop(ends)
+            heapq.heappush(ends, last)
+            most = max(most, len(ends))
+        return most
+
+    def _between(self, opens: float, closes: float) -> float | None:
+        if closes <= opens:
+            return None
+        tokens = sum(
+            _arrived(record, first, last, closes) - _arrived(record, first, last, opens)
+            for first, last, record in self._spans
+        )
+        return tokens / (closes - opens)
+
+
+def _arrived(record: Record, first: float, last: float, by_s: float) -> float:
+    if by_s >= last:
+        return record.output_tokens
+    if by_s < first:
+        return 0.0
+    later_tokens = record.output_tokens - record.first_chunk_tokens
+    return record.first_chunk_tokens + later_tokens * (by_s - first) / (last - first)

@@ -1,0 +1,280 @@
+"""The commands. Each calls the use case behind the tool of the same meaning."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from inferlab import __version__
+from inferlab.cli.runner import JsonOption, app, command, reporting_errors, waiting
+from inferlab.core.errors import LabError
+from inferlab.core.model_names import STARTER_MODEL
+from inferlab.core.results import Result
+from inferlab.core.settings import Settings
+from inferlab.core.workload import CapacityWorkload, Question, SweepWorkload
+from inferlab.lab import chat, endpoints, instances, measure, runs, teardown
+from inferlab.lab.deployments import DEPLOYABLE
+from inferlab.lab.lab import Lab
+
+__all__ = ["app"]
+
+Name = Annotated[str, Argument(help="The instance's name.")]
+RunId = Annotated[str, Argument(help="The run's id.")]
+Detach = Annotated[bool, Option("--detach", help="Return at once; the work goes on.")]
+Price = Annotated[float | None, Option(help="The machine's price, for cost per million tokens.")]
+Slots = Annotated[int | None, Option(help="Requests served at once. Default 4.")]
+Context = Annotated[int | None, Option(help="Tokens per request. Default 4096.")]
+Others = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Any other setting; args and env take JSON."),
+]
+ENGINE = Option(help=f"One of: {', '.join(DEPLOYABLE)}.")
+MODEL = Option(help="A Hugging Face id (repo:QUANT), an Ollama tag, or a GGUF's path.")
+TTL = Option(help="Minutes from now until the instance ends by itself.")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"inferlab {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def demo(as_json: JsonOption = False) -> None:
+    """Install, verify, measure and remove two real engines on this machine."""
+    from inferlab.cli.demo import run_demo
+
+    with reporting_errors(as_json):
+        run_demo(as_json)
+
+
+@command("create")
+def create(
+    lab: Lab,
+    name: Name,
+    engine: Annotated[str, ENGINE],
+    model: Annotated[str, MODEL] = STARTER_MODEL,
+    provider: Annotated[str, Option(help="Where it runs.")] = "local",
+    slots: Slots = None,
+    context: Context = None,
+    others: Others = None,
+    usd_per_hour: Price = None,
+    ttl_minutes: Annotated[float, TTL] = instances.DEFAULT_TTL_MINUTES,
+    detach: Detach = False,
+) -> Result:
+    """Install and start an engine with a model."""
+    with waiting(detach) as wait:
+        return instances.create(
+            lab,
+            wait,
+            name=name,
+            engine=engine,
+            model=model,
+            settings=_settings(slots, context, others) or Settings(),
+            provider=provider,
+            usd_per_hour=usd_per_hour,
+            ttl_minutes=ttl_minutes,
+        )
+
+
+@command("deploy")
+def deploy(
+    lab: Lab,
+    name: Name,
+    engine: Annotated[str | None, ENGINE] = None,
+    model: Annotated[str | None, MODEL] = None,
+    slots: Slots = None,
+    context: Context = None,
+    others: Others = None,
+    detach: Detach = False,
+) -> Result:
+    """Replace an instance's engine, model or settings. Settings are replaced as a whole."""
+    settings = _settings(slots, context, others)
+    with waiting(detach) as wait:
+        return instances.deploy(lab, wait, name, engine=engine, model=model, settings=settings)
+
+
+@command("attach")
+def attach(
+    lab: Lab,
+    name: Name,
+    url: Annotated[str, Argument(help="An OpenAI-compatible server, with or without /v1.")],
+    model: Annotated[str | None, Option(help="Needed if it serves several.")] = None,
+    engine: Annotated[str | None, Option(help="Default: detected.")] = None,
+    api_key_env: Annotated[str | None, Option(help="The variable that holds the API key.")] = None,
+    header_env: Annotated[
+        list[str] | None, Option(metavar="HEADER=VARIABLE", help="An extra header.")
+    ] = None,
+    ca_file: Annotated[str | None, Option(help="PEM file of a private CA.")] = None,
+    usd_per_hour: Price = None,
+) -> Result:
+    """Adopt a server that is already running."""
+    return endpoints.attach(
+        lab,
+        name=name,
+        url=url,
+        model=model,
+        engine=engine,
+        api_key_env=api_key_env,
+        headers_env=_pairs("--header-env", header_env),
+        ca_file=ca_file,
+        usd_per_hour=usd_per_hour,
+    )
+
+
+@command("progress")
+def progress(lab: Lab, name: Name, detach: Detach = False) -> Result:
+    """Wait for an install, and show its stages."""
+    with waiting(detach) as wait:
+        return instances.progress(lab, wait, name)
+
+
+@command("list")
+def list_instances(
+    lab: Lab, ended: Annotated[bool, Option("--all", help="Also those that have ended.")] = False
+) -> Result:
+    """List instances, with cost so far and deadline."""
+    return instances.list_all(lab, ended)
+
+
+@command("logs")
+def logs(
+    lab: Lab, name: Name, lines: Annotated[int, Option(min=1, help="At most.")] = 40
+) -> Result:
+    """Show the end of an engine's log, and diagnose it."""
+    return instances.logs(lab, name, lines)
+
+
+@command("update")
+def update(lab: Lab, name: Name, ttl_minutes: Annotated[float, TTL]) -> Result:
+    """Move an instance's deadline."""
+    return instances.update(lab, name, ttl_minutes)
+
+
+@command("verify")
+def verify(lab: Lab, name: Name) -> Result:
+    """Check that the model gives a real reply."""
+    return chat.verify(lab, name)
+
+
+@command("query")
+def query(lab: Lab, name: Name, question: Question) -> Result:
+    """Send one prompt."""
+    return chat.query(lab, name, question)
+
+
+@command("sweep")
+def sweep(lab: Lab, name: Name, workload: SweepWorkload, detach: Detach = False) -> Result:
+    """Measure at each level of load. Ctrl-C cancels, and keeps what was measured."""
+    return _follow(lab, measure.start(lab, name, workload), detach)
+
+
+@command("capacity")
+def capacity(lab: Lab, name: Name, workload: CapacityWorkload, detach: Detach = False) -> Result:
+    """Find the most load that meets latency targets."""
+    return _follow(lab, measure.start(lab, name, workload), detach)
+
+
+@command("show")
+def show(lab: Lab, run: RunId, detach: Detach = False) -> Result:
+    """Wait for a run, and show its results."""
+    with waiting(detach) as wait:
+        return runs.get(lab, wait, run)
+
+
+@command("cancel")
+def cancel(lab: Lab, run: RunId) -> Result:
+    """Stop a run, and keep what it measured."""
+    return runs.cancel(lab, run)
+
+
+@command("runs")
+def list_runs(
+    lab: Lab,
+    limit: Annotated[int, Option(min=1, help="At most.")] = 20,
+    offset: Annotated[int, Option(min=0, help="Runs to skip.")] = 0,
+) -> Result:
+    """List runs, newest first."""
+    return runs.list_all(lab, limit, offset)
+
+
+@command("terminate")
+def terminate(lab: Lab, name: Name) -> Result:
+    """End an instance, and check that it is gone."""
+    return teardown.terminate(lab, name)
+
+
+@command("audit")
+def audit(lab: Lab, provider: Annotated[str | None, Option(help="Default: all.")] = None) -> Result:
+    """List all that still runs or bills."""
+    return teardown.audit(lab, provider)
+
+
+@app.command()
+def register(
+    client: Annotated[str, Argument(help="claude-code, codex, gemini, cursor or vscode.")],
+    write: Annotated[bool, Option("--write", help="Write the entry, not print it.")] = False,
+    file: Annotated[Path | None, Option(help="Default: the client's own user file.")] = None,
+    name: Annotated[str | None, Option(help="The server's name in the client.")] = None,
+    forward: Annotated[
+        list[str] | None, Option(metavar="VAR", help="Pass this variable to the server too.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Print or write the entry that registers the MCP server with an assistant."""
+    from inferlab.cli import clients
+
+    with reporting_errors(as_json):
+        entry = clients.register(
+            client,
+            name=name or clients.server_name(),
+            forward=forward or (),
+            write=write,
+            file=file,
+        )
+    if as_json:
+        typer.echo(json.dumps(vars(entry), indent=2, default=str))
+        return
+    if not entry.written:
+        typer.echo(entry.text)
+    where = f"Written to {entry.path}." if write else f"Add it to {entry.path}, or use --write."
+    typer.echo("\n".join([where, *entry.notes]), err=True)
+
+
+def _follow(lab: Lab, run: str, detach: bool) -> Result:
+    try:
+        with waiting(detach) as wait:
+            return runs.get(lab, wait, run)
+    except KeyboardInterrupt:
+        return runs.cancel(lab, run)
+
+
+def _settings(slots: int | None, context: int | None, others: list[str] | None) -> Settings | None:
+    given: dict[str, Any] = _pairs("--set", others)
+    for key in {"args", "env"} & set(given):
+        try:
+            given[key] = json.loads(given[key])
+        except ValueError:
+            raise LabError(
+                f"--set {key} takes JSON.", """Write args='["-t", "2"]' or env='{"A": "1"}'."""
+            ) from None
+    given |= {key: n for key, n in (("slots", slots), ("context", context)) if n is not None}
+    return Settings(**given) if given else None
+
+
+def _pairs(option: str, texts: list[str] | None) -> dict[str, str]:
+    parts = [text.partition("=") for text in texts or ()]
+    if not all(equals for _, equals, _ in parts):
+        raise LabError(f"{option} takes KEY=VALUE.", "See --help.")
+    return {key: value for key, _, value in parts}

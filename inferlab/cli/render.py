@@ -1,0 +1,208 @@
+"""Results as text and tables. What a user or a model wrote is never read as markup."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import singledispatch
+
+from rich import box
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from inferlab.cli.runner import for_people
+from inferlab.core import results
+from inferlab.core.nouns import Finding, Observed
+from inferlab.core.results import Level
+from inferlab.engines.signatures import readable
+
+UNKNOWN = "-"
+PIPED_WIDTH = 100
+
+console = Console(markup=False, highlight=False, emoji=False)
+if not console.is_terminal:
+    console.width = PIPED_WIDTH
+
+
+def show(result: results.Result) -> None:
+    body(result)
+    findings(result.findings)
+    if result.billing:
+        say(str(result.billing), "bold yellow")
+    if result.next_step:
+        say(for_people(result.next_step), "dim")
+
+
+def say(text: str, style: str = "") -> None:
+    console.print(Text(readable(text), style), soft_wrap=True)
+
+
+def findings(found: Iterable[Finding], about: str = "") -> None:
+    for finding in found:
+        words = readable(for_people(f"{finding.summary} {finding.next_step}"))
+        where = ", ".join(filter(None, [about, finding.evidence.get("at")]))
+        console.print(
+            Text.assemble((f"! {finding.code}", "yellow"), f" ({where})" if where else "")
+        )
+        console.print(Padding(Text(words), (0, 0, 0, 2), expand=False))
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> None:
+    """The first `left` columns are words, and the rest are figures."""
+    grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for place, header in enumerate(headers):
+        grid.add_column(header, justify="left" if place < left else "right", overflow="fold")
+    for row in rows:
+        grid.add_row(*(Text(cell(value)) for value in row))
+    console.print(grid)
+
+
+def cell(value: object) -> str:
+    if isinstance(value, float):
+        return (
+            f"{value:,.0f}" if value >= 1000 else f"{value:.1f}" if value >= 10 else f"{value:.3g}"
+        )
+    return UNKNOWN if value is None else readable(str(value))
+
+
+def describe(observed: Observed) -> str:
+    known = {name: value for name, value in observed if value and name != "vector_instructions"}
+    return ", ".join(f"{name} {value}" for name, value in known.items())
+
+
+def level_table(labelled: Sequence[tuple[str, Level]], bursts: bool = False) -> None:
+    levels = [level for _, level in labelled]
+    columns: dict[str, Callable[[Level], object]] = {
+        "users": lambda level: level.users,
+        "req/s": lambda level: level.rate,
+        "input\ntokens": lambda level: level.input_tokens and round(level.input_tokens),
+        "sent": lambda level: level.requests,
+        "failed": lambda level: level.failed,
+        "output\ntok/s": lambda level: level.output_tok_s,
+        "95%\n±": _margin,
+        "tok/s\na user": lambda level: level.user_tok_s,
+        "TTFT ms\np50": lambda level: level.ttft_p50_ms,
+        "TTFT ms\np95": lambda level: level.ttft_p95_ms,
+        "TPOT ms\np50": lambda level: level.tpot_p50_ms,
+        "$ per\nMtok": lambda level: level.usd_per_mtok,
+        "meets": lambda level: {True: "yes", False: "no", None: None}[level.meets_targets],
+    }
+    if bursts:
+        columns["wall\ns"] = lambda level: level.wall_s
+        columns["response\ns"] = lambda level: level.response_time_s
+        columns["response\ntok/s"] = lambda level: level.response_tok_s
+    columns = {h: read for h, read in columns.items() if any(read(x) is not None for x in levels)}
+    named = any(label for label, _ in labelled)
+    rows = [
+        [label] * named + [read(level) for read in columns.values()] for label, level in labelled
+    ]
+    table(["engine"] * named + list(columns), rows, left=named)
+
+
+def _margin(level: Level) -> float | None:
+    interval = level.output_tok_s_ci
+    return interval[1] - level.output_tok_s if interval and level.output_tok_s else None
+
+
+@singledispatch
+def body(result: results.Result) -> None:
+    raise NotImplementedError(type(result))
+
+
+@body.register
+def _instance(result: results.InstanceResult) -> None:
+    say(f"{result.instance}: {result.state}, {result.engine} at {result.url}", "bold")
+    for stage in result.stages:
+        note = "" if stage.state == "done" else f"  {stage.state} {stage.detail}"
+        say(f"  {stage.name:<16}{stage.seconds:>6.1f} s{note}")
+    lines = {
+        "model": result.weights.name if result.weights else result.model,
+        "observed": result.observed and describe(result.observed),
+        "deadline": result.deadline,
+        "error": result.error,
+        "log": result.log_tail and f"\n{result.log_tail}",
+    }
+    for label, value in lines.items():
+        if value:
+            say(f"  {label}: {value}")
+
+
+@body.register
+def _instances(result: results.InstanceList) -> None:
+    headers = ["instance", "state", "provider", "engine", "model", "deadline", "$ so far"]
+    rows = [
+        (r.instance, r.state, r.provider, r.engine, r.model, r.deadline, r.cost_usd)
+        for r in result.instances
+    ]
+    table(headers, rows, left=6) if rows else say("There are no instances.")
+
+
+@body.register
+def _logs(result: results.Logs) -> None:
+    say(result.log)
+
+
+@body.register
+def _health(result: results.Health) -> None:
+    say(f"{result.instance}: {'healthy' if result.ok else 'NOT healthy'}. {result.summary}", "bold")
+    if result.reply:
+        say(f"  reply: {' '.join(result.reply.split())}")
+
+
+@body.register
+def _reply(result: results.Reply) -> None:
+    if result.reasoning:
+        say(result.reasoning, "dim")
+    say(result.text)
+    say(
+        f"{cell(result.input_tokens)} tokens in, {result.output_tokens} out; TTFT "
+        f"{cell(result.ttft_ms)} ms, TPOT {cell(result.tpot_ms)} ms",
+        "dim",
+    )
+
+
+@body.register
+def _run(result: results.RunResult) -> None:
+    say(
+        f"Run {result.run}: {result.progress or result.state}, {result.engine}, {result.model}",
+        "bold",
+    )
+    if result.levels:
+        level_table([("", level) for level in result.levels], "burst" in result.method.workload)
+    if result.capacity:
+        price = result.capacity.usd_per_mtok
+        say(
+            result.capacity.summary
+            + (f" That is ${price:.3g} per million tokens." if price else "")
+        )
+    elif result.saturation_users:
+        say(f"Throughput stops rising at {result.saturation_users} at once.")
+    for text in filter(None, [result.error, result.log_tail]):
+        say(text)
+    say(f"Records: {result.folder}", "dim")
+    if result.state == "done" and not any(level.failed for level in result.levels):
+        result.next_step = None  # advice for an assistant
+
+
+@body.register
+def _runs(result: results.RunList) -> None:
+    rows = [(r.run, r.state, r.kind, r.instance, r.engine, r.model) for r in result.runs]
+    headers = ["run", "state", "kind", "instance", "engine", "model"]
+    table(headers, rows, left=6) if rows else say("There are no runs.")
+    if result.next_offset:
+        say(f"{result.total} in all. The next page: --offset {result.next_offset}", "dim")
+
+
+@body.register
+def _teardown(result: results.Teardown) -> None:
+    cost = f" It cost ${result.cost_usd:.4f}." if result.cost_usd else ""
+    say(f"{result.instance}: terminated. {result.summary}{cost}")
+
+
+@body.register
+def _audit(result: results.Audit) -> None:
+    say(f"Audit: {result.status}", "bold green" if result.status == "clean" else "bold red")
+    if result.items:
+        rows = [(i.instance, i.kind, i.deadline, i.detail) for i in result.items]
+        table(["instance", "kind", "deadline", "detail"], rows, left=4)
+    for note in result.notes:
+        say(note)

@@ -1,0 +1,156 @@
+"""Turns a plain function into a command: options, progress, output and exit codes."""
+
+import inspect
+import json
+import math
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any, Literal, NoReturn, TypeVar, get_args, get_origin
+
+import typer
+from pydantic.fields import FieldInfo
+
+from inferlab.core.errors import LabError
+from inferlab.core.results import Audit, Health, InstanceResult, Result, RunResult
+from inferlab.core.signatures import FlatSignature
+from inferlab.lab.calls import call
+from inferlab.lab.waiting import Wait
+
+F = TypeVar("F", bound=Callable[..., Result])
+
+EXIT_BAD_NEWS = 1  # it ran, and the answer is a failure, an unhealthy model or leftovers
+EXIT_REFUSED = 2
+EXIT_INTERRUPTED = 130
+LIST_OPTIONS = ("users", "rates", "input_tokens")
+COMMANDS = {
+    "create_instance": "create",
+    "deploy_model": "deploy",
+    "attach_endpoint": "attach",
+    "get_install_progress": "progress",
+    "get_logs": "logs",
+    "update_instance": "update",
+    "verify_model_health": "verify",
+    "run_concurrency_sweep": "sweep",
+    "get_run": "show",
+    "cancel_run": "cancel",
+    "list_runs": "runs",
+    "terminate_instance": "terminate",
+    "audit_billables": "audit",
+}
+_TOOL = re.compile(rf"\b({'|'.join(COMMANDS)})\b(?:\(\w+='([^']*)'\))?")
+
+app = typer.Typer(
+    help="Deploy, verify, measure and tear down LLM inference engines.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+def for_people(text: str) -> str:
+    """Next steps name tools, and a person types commands."""
+    return _TOOL.sub(lambda m: f"`inferlab {COMMANDS[m[1]]}{f' {m[2]}' if m[2] else ''}`", text)
+
+
+def command(name: str) -> Callable[[F], F]:
+    """The function takes the lab first, and returns the result to show."""
+
+    def declare(function: F) -> F:
+        signature = FlatSignature(function, _option, skip=1)
+
+        def run(as_json: bool, **arguments: Any) -> None:
+            for key in LIST_OPTIONS:
+                if arguments.get(key) is not None:
+                    arguments[key] = arguments[key].replace(",", " ").split()
+            with reporting_errors(as_json):
+                result = call(lambda lab: function(lab, **signature.gather(arguments)))
+            if as_json:
+                typer.echo(result.model_dump_json(indent=2))
+            else:
+                from inferlab.cli.render import show
+
+                show(result)
+            raise typer.Exit(EXIT_BAD_NEWS if _is_bad_news(result) else 0)
+
+        flag = inspect.Parameter(
+            "as_json", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=JsonOption
+        )
+        signature.apply(run, flag, returns=None)
+        app.command(name, help=" ".join((function.__doc__ or "").split()))(run)
+        return function
+
+    return declare
+
+
+@contextmanager
+def reporting_errors(as_json: bool) -> Iterator[None]:
+    def leave(cause: str, next_step: str, code: int) -> NoReturn:
+        if as_json:
+            typer.echo(json.dumps({"error": cause, "next_step": next_step}))
+        typer.echo(for_people(f"Error: {cause}\n{next_step}"), err=True)
+        raise typer.Exit(code)
+
+    try:
+        yield
+    except LabError as error:
+        leave(error.cause, error.next_step, EXIT_REFUSED)
+    except KeyboardInterrupt:
+        leave("Interrupted.", "See what is still running with audit_billables.", EXIT_INTERRUPTED)
+
+
+@contextmanager
+def waiting(detach: bool = False) -> Iterator[Wait]:
+    """A wait with no limit that shows its progress on stderr: a bar, or else a line per step."""
+    seconds = 0.0 if detach else math.inf
+    if not sys.stderr.isatty():
+        said = ""
+
+        def say(doing: str, fraction: float | None) -> None:
+            nonlocal said
+            if doing != said:
+                typer.echo(f"  {(said := doing)}", err=True)
+
+        yield Wait(seconds, say)
+        return
+
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), BarColumn())
+    with Progress(
+        *columns, TimeElapsedColumn(), console=Console(stderr=True), transient=True
+    ) as bar:
+        task = bar.add_task("checking", total=None)
+
+        def draw(doing: str, fraction: float | None) -> None:
+            bar.tasks[0].total = None if fraction is None else 1.001  # full would stop the clock
+            bar.update(task, description=doing, completed=fraction or 0)
+
+        yield Wait(seconds, draw)
+
+
+def _option(name: str, field: FieldInfo) -> Any:
+    flag = f"--{name.replace('_', '-')}"
+    if field.is_required():
+        return Annotated[field.annotation, typer.Argument(help=field.description)]
+    if name in LIST_OPTIONS:
+        return Annotated[str | None, typer.Option(flag, metavar="N,N", help=field.description)]
+    kind: Any = field.annotation
+    if get_origin(kind) is not Literal and get_args(kind):  # optional, perhaps with bounds
+        inner = get_args(kind)[0]
+        kind = (get_args(inner)[0] if get_origin(inner) is Annotated else inner) | None
+    return Annotated[kind, typer.Option(flag, help=field.description)]
+
+
+def _is_bad_news(result: Result) -> bool:
+    if isinstance(result, RunResult) and result.state == "done" and result.kind == "sweep":
+        return all(level.failed == level.requests for level in result.levels)
+    if isinstance(result, InstanceResult | RunResult):
+        return result.state == "failed"
+    if isinstance(result, Audit):
+        return result.status != "clean"
+    return isinstance(result, Health) and result.ok is False

@@ -1,0 +1,61 @@
+"""The three ways to name a model: a path, a Hugging Face id, or an Ollama tag."""
+
+import re
+from dataclasses import dataclass
+
+from inferlab.core.errors import LabError
+
+STARTER_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODEL_CHOICES = (
+    "A model is the path of a GGUF file, a Hugging Face GGUF repository as owner/name:QUANT, an "
+    f"Ollama tag such as gemma3:1b, or the starter model {STARTER_MODEL}."
+)
+OLLAMA_REGISTRY = "registry.ollama.ai"
+_PART = r"[A-Za-z0-9_][\w.-]{0,95}"
+_HUB = re.compile(
+    rf"(?:https://)?(?:hf\.co/|huggingface\.co/)?([A-Za-z0-9][\w-]*/{_PART})(?::({_PART}))?", re.A
+)
+_TAG = re.compile(rf"(?:({_PART}(?::\d+)?)/({_PART})/)?({_PART})(?::({_PART}))?", re.A)
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    path: str
+
+
+@dataclass(frozen=True)
+class HubModel:
+    repository: str
+    quantisation: str | None
+
+
+@dataclass(frozen=True)
+class OllamaTag:
+    host: str
+    repository: str
+    tag: str
+
+    @staticmethod
+    def parse(name: str) -> "OllamaTag":
+        if not (match := _TAG.fullmatch(name)):
+            raise LabError(f"{name[:200]!r} is not a model's name.", MODEL_CHOICES)
+        host, namespace, model, tag = match.groups()
+        host = OLLAMA_REGISTRY if host in (None, "ollama.com") else host
+        return OllamaTag(host, f"{namespace or 'library'}/{model}", tag or "latest")
+
+    @property
+    def on_this_machine(self) -> bool:
+        """A registry on loopback is the one kind that is reached without TLS."""
+        return self.host.partition(":")[0] in ("127.0.0.1", "localhost")
+
+    def __str__(self) -> str:
+        full = f"{self.host}/{self.repository}:{self.tag}"
+        return full.removeprefix(f"{OLLAMA_REGISTRY}/library/")
+
+
+def parse_model(name: str) -> ModelFile | HubModel | OllamaTag:
+    if name.startswith(("/", "./", "../", "~")) or name.lower().endswith(".gguf"):
+        return ModelFile(name)
+    if match := _HUB.fullmatch(name):
+        return HubModel(match[1], match[2])
+    return OllamaTag.parse(name)

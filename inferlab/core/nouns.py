@@ -1,0 +1,161 @@
+"""Instances, deployments and runs, as they are stored."""
+
+import re
+import secrets
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from inferlab.agent.jobs import Secret, Target
+from inferlab.core.errors import LabError
+from inferlab.core.limits import MAX_USD_PER_HOUR
+from inferlab.core.settings import Settings
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
+
+
+def optional(default: Any = None, description: str | None = None) -> Any:
+    """A field that is left out when it has nothing to say, to keep replies small."""
+    return Field(default, description=description, exclude_if=lambda value: value == default)
+
+
+class Value(BaseModel):
+    model_config = ConfigDict(defer_build=True)  # a command pays only for the models it uses
+
+
+class Finding(Value):
+    code: str
+    summary: str
+    evidence: dict[str, Any]
+    next_step: str
+
+
+class Weights(Value):
+    """What a model's name resolved to."""
+
+    name: str
+    format: Literal["gguf", "ollama"]
+    path: str | None = optional()
+    revision: str | None = optional()
+    quantisation: str | None = optional()
+    size_bytes: int | None = optional()
+
+
+class Observed(Value):
+    """What the engine itself reports. Null where it does not say."""
+
+    version: str | None = None
+    build: str | None = None
+    backend: str | None = None
+    slots: int | None = None
+    context: int | None = None
+    kv_dtype: str | None = optional()
+    vector_instructions: list[str] | None = optional()
+    served_model: str | None = optional()
+
+    def over(self, other: "Observed") -> "Observed":
+        """These values, with the gaps filled from `other`."""
+        return other.model_copy(update={name: value for name, value in self if value is not None})
+
+
+class Address(Value):
+    """Where an engine listens, and the names of the variables that hold its credentials."""
+
+    root: str
+    api_path: str = "/v1"
+    api_key_env: str | None = None
+    headers_env: dict[str, str] = {}
+    ca_file: str | None = None
+
+    @property
+    def url(self) -> str:
+        return self.root + self.api_path
+
+    def target(self) -> Target:
+        return Target(
+            root=self.root,
+            api_path=self.api_path,
+            api_key=Secret(self.api_key_env) if self.api_key_env else None,
+            headers={header: Secret(name) for header, name in self.headers_env.items()},
+            ca_file=self.ca_file,
+        )
+
+
+class Deployment(Value):
+    """One engine, model and settings on an instance. A change makes a new one."""
+
+    id: str
+    created_at: float
+    engine: str
+    model: str  # as the user named it
+    served_model: str  # as requests name it
+    address: Address
+    settings: Settings | None = None  # None, like the rest, for a server that is not ours
+    weights: Weights | None = None
+    command: str | None = None
+    host: dict[str, Any] | None = None
+    observed: Observed | None = None  # once it has been ready
+
+
+class Instance(Value):
+    id: str
+    name: str
+    provider: str
+    created_at: float
+    deadline: float | None  # None for a server that is not ours
+    usd_per_hour: float | None = None
+    ended_at: float | None = None
+    end_reason: str | None = None
+
+    @property
+    def folder(self) -> str:
+        """Under the agent's root. Made from the id, because a name is never trusted as a path."""
+        return f"instances/{self.id}"
+
+    def folder_of(self, deployment: Deployment) -> str:
+        return f"{self.folder}/{deployment.id}"
+
+
+class Run(Value):
+    """What was known when a measurement started."""
+
+    id: str
+    created_at: float
+    kind: Literal["sweep", "capacity"]
+    instance: Instance
+    deployment: Deployment
+    workload: dict[str, Any]
+    load_host: dict[str, Any]  # the machine that sent the requests
+    findings: list[Finding] = []
+
+    @property
+    def folder(self) -> str:
+        return f"runs/{self.id}"
+
+
+def new_id() -> str:
+    """Unique, and in order of time when sorted as text."""
+    now = datetime.now(UTC)
+    return f"{now:%Y%m%d-%H%M%S}-{now.microsecond // 1000:03}{secrets.token_hex(2)}"
+
+
+def check_name(name: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise LabError(
+            f"{name[:80]!r} cannot be an instance's name.",
+            "Use up to 63 letters, digits, dots, dashes and underscores, starting with a letter "
+            "or digit.",
+        )
+
+
+def as_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def check_price(usd_per_hour: float | None) -> None:
+    if usd_per_hour is not None and not 0 <= usd_per_hour <= MAX_USD_PER_HOUR:
+        raise LabError(
+            f"usd_per_hour must be from 0 to {MAX_USD_PER_HOUR:g}.",
+            "Leave it out if the price is unknown.",
+        )

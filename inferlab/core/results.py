@@ -1,0 +1,206 @@
+"""What the use cases return. These field names are the public contract."""
+
+from typing import Any, Literal
+
+from inferlab.core.nouns import Finding, Observed, Value, Weights, optional
+
+InstanceState = Literal["installing", "ready", "failed", "terminated"]
+RunState = Literal["running", "done", "failed", "cancelled"]
+
+
+class Billing(Value):
+    usd_per_hour: float
+    instances: list[str]
+    nearest_deadline: str
+
+    def __str__(self) -> str:
+        return (
+            f"Billing: ${self.usd_per_hour:g} an hour for {', '.join(self.instances)}; "
+            f"the nearest deadline is {self.nearest_deadline}."
+        )
+
+
+class Result(Value):
+    findings: list[Finding] = []
+    next_step: str | None = optional()
+    billing: Billing | None = optional(description="Present while anything of ours bills.")
+
+
+class StageTime(Value):
+    name: str
+    started_at: str
+    seconds: float
+    state: Literal["running", "done", "failed"]
+    detail: str = optional("")
+    percent: int | None = optional()
+
+
+class InstanceRow(Value):
+    instance: str
+    state: InstanceState
+    provider: str
+    engine: str
+    model: str
+    url: str
+    deadline: str | None
+    usd_per_hour: float | None
+    cost_usd: float | None
+    error: str | None = optional()
+
+
+class InstanceResult(Result, InstanceRow):
+    stages: list[StageTime]
+    weights: Weights | None = optional()
+    settings: dict[str, Any] | None = optional()
+    observed: Observed | None = optional()
+    command: str | None = optional()
+    log_tail: str | None = optional()
+
+
+class InstanceList(Result):
+    instances: list[InstanceRow]
+    left_off: int = optional(0)
+
+
+class Logs(Result):
+    instance: str
+    state: InstanceState
+    log: str
+
+
+class Teardown(Result):
+    instance: str
+    state: Literal["terminated"] = "terminated"
+    stages: list[StageTime] = []
+    summary: str
+    cost_usd: float | None = None
+
+
+class Reply(Result):
+    instance: str
+    text: str
+    reasoning: str = optional("")
+    finish_reason: str | None
+    input_tokens: int | None
+    output_tokens: int
+    ttft_ms: float | None
+    tpot_ms: float | None
+    response_time_s: float
+    chars_left_off: int = optional(0)
+
+
+class Health(Result):
+    instance: str
+    ok: bool | None
+    summary: str
+    reply: str
+    ttft_ms: float | None
+    observed: Observed
+
+
+class Level(Value):
+    users: int | None
+    requests: int
+    failed: int
+    output_tokens: int
+    output_tok_s: float | None
+    steady_tok_s: float | None
+    user_tok_s: float | None
+    ttft_p50_ms: float | None
+    ttft_p95_ms: float | None
+    ttft_p99_ms: float | None
+    tpot_p50_ms: float | None
+    usd_per_mtok: float | None
+    rate: float | None = optional()
+    input_tokens_asked: int | None = optional()
+    doubts: list[str] = optional([], "Codes of the findings that bear on this level's figures.")
+    meets_targets: bool | None = optional()
+    input_tokens: float | None = optional(description="Mean, as the engine counted them.")
+    repeats: int | None = optional()
+    resent: int = optional(0)
+    cancelled: int = optional(0)
+    peak_in_flight: int | None = optional()
+    output_tok_s_ci: list[float] | None = optional(description="95% interval across repeats.")
+    ttft_p50_ms_ci: list[float] | None = optional()
+    tpot_p50_ms_ci: list[float] | None = optional()
+    peak_tok_s: float | None = optional()
+    tpot_p95_ms: float | None = optional()
+    first_answer_p50_ms: float | None = optional()
+    chunk_gap_p50_ms: float | None = optional()
+    wall_s: float | None = optional()
+    response_time_s: float | None = optional()
+    response_tok_s: float | None = optional()
+    client_delay_p99_ms: float | None = optional()
+    cache_hit_rate: float | None = optional()
+    engine_counters: dict[str, float] = optional({})
+
+
+class Capacity(Value):
+    outcome: Literal["found", "none", "above_max"]
+    users: int | None
+    rate: float | None
+    output_tok_s: float | None
+    usd_per_mtok: float | None
+    limited_by: list[str]
+    summary: str
+
+
+class Method(Value):
+    """How the figures were made."""
+
+    workload: dict[str, Any]
+    load_from: str
+    round_trip_ms: float | None
+    prompts_sized_by: str | None
+    refused_fields: list[str] = optional([])
+    unmeasured_requests: int
+    unmeasured_output_tokens: int
+
+
+class RunRow(Value):
+    run: str
+    state: RunState
+    kind: str
+    instance: str
+    engine: str
+    model: str
+    started_at: str
+
+
+class RunResult(Result, RunRow):
+    progress: str | None = optional()
+    error: str | None = optional()
+    log_tail: str | None = optional()
+    levels: list[Level]
+    levels_left_off: int = optional(0)
+    saturation_users: int | None
+    saturation_by_input_tokens: dict[str, int | None] = optional({})
+    capacity: Capacity | None = optional()
+    observed: Observed | None
+    method: Method
+    folder: str
+
+
+class RunList(Result):
+    runs: list[RunRow]
+    total: int
+    next_offset: int | None
+
+
+class Billable(Value):
+    kind: Literal["engine", "orphaned_engine"]
+    id: str
+    provider: str
+    instance: str | None
+    ours: bool
+    detail: str
+    usd_per_hour: float | None = None
+    deadline: str | None = None
+
+
+class Audit(Result):
+    status: Literal["clean", "leftovers", "unknown"]
+    items: list[Billable]
+    left_off: int = optional(0)
+    checked: list[str]
+    notes: list[str] = optional([])

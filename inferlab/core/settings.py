@@ -1,0 +1,110 @@
+"""What a user may ask of a deployment, in words that mean the same for every engine."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from inferlab.core.errors import unknown
+from inferlab.core.limits import MAX_INPUT_TOKENS, MAX_USERS
+
+VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_CREDENTIAL_NAME = re.compile(
+    r"(^|_)(api_?keys?|key|(?<!per_)(?<![be]os_)token|hft|passw(or)?d|secrets?|credentials?)$"
+    r"|secret_"
+)
+_CREDENTIAL_VALUE = re.compile(
+    r"\bhf_[A-Za-z0-9]{20,}|\bsk-[\w-]{16,}|\bAKIA[0-9A-Z]{16}|\bBearer \S|://[^/\s@]+:[^/\s@]+@"
+)
+# Each would run a program that config.toml never allowed, or hide a process from the audit.
+_RESERVED_VARIABLE = re.compile(
+    r"PATH|BASH_ENV|LD_(PRELOAD|AUDIT)|DYLD_INSERT_LIBRARIES|GGML_BACKEND_PATH|PYTHON(PATH|HOME)"
+    r"|INFERLAB_.*"
+)
+
+
+class Input(BaseModel):
+    """Something that a user typed: an unknown key is refused, with the valid ones."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(unknown("key", str(key), cls.model_fields))
+        return given
+
+
+class Settings(Input):
+    slots: int = Field(default=4, ge=1, le=MAX_USERS, description="Requests served at once.")
+    context: int = Field(
+        default=4096,
+        ge=16,
+        le=2 * MAX_INPUT_TOKENS,
+        description="Tokens per request, prompt plus reply.",
+    )
+    gpus: int | None = Field(
+        default=None, ge=0, le=64, description="How many GPUs; 0 for CPU only."
+    )
+    dtype: str | None = Field(default=None, description="Arithmetic type, such as float16.")
+    kv_dtype: str | None = Field(default=None, description="KV cache type, such as q8_0.")
+    memory_fraction: float | None = Field(
+        default=None, gt=0, le=1, description="Share of GPU memory."
+    )
+    cuda_graphs: bool | None = Field(default=None, description="False turns CUDA graphs off.")
+    drafter: str | None = Field(default=None, description="Draft model for speculative decoding.")
+    runtime: Literal["binary", "environment", "docker"] | None = Field(
+        default=None,
+        description="Default: the binary on PATH, else an environment that inferlab installs.",
+    )
+    version: Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.+]*$")] | None = Field(
+        default=None, description="Engine version; wins over what is on PATH."
+    )
+    image: str | None = Field(default=None, description="Your own container image.")
+    binary: str | None = Field(
+        default=None, description="Your own build; config.toml must list it."
+    )
+    api_key_env: str | None = Field(
+        default=None, description="Variable (INFERLAB_KEY_*) with an API key."
+    )
+    args: list[str] = Field(
+        default=[], description="Extra engine flags; they win over generated ones."
+    )
+    env: dict[str, str] = Field(default={}, description="Extra engine variables. No credentials.")
+
+    def asked(self) -> dict[str, Any]:
+        """The settings that have a value."""
+        return {name: value for name, value in self if value is not None and value not in ([], {})}
+
+    @field_validator("args", "env", mode="before")
+    @classmethod
+    def _numbers_as_text(cls, given: Any) -> Any:
+        def text(value: Any) -> Any:
+            return str(value) if type(value) in (int, float) else value
+
+        if isinstance(given, dict):
+            return {name: text(value) for name, value in given.items()}
+        return [text(value) for value in given] if isinstance(given, list) else given
+
+    @model_validator(mode="after")
+    def _refuse_credentials(self) -> "Settings":
+        flags = [re.split(r"[=\s]", arg)[0] for arg in self.args if arg.startswith("-")]
+        for name in (*flags, *self.env):
+            if _CREDENTIAL_NAME.search(name.strip("-").lower().replace("-", "_")):
+                raise ValueError(
+                    f"{name} would put a credential in the records. Keep it in a variable whose "
+                    "name starts with INFERLAB_KEY_, and give that name as api_key_env"
+                )
+        for value in (*self.args, *self.env.values()):
+            if "\0" in value:
+                raise ValueError("args and env cannot hold a NUL character")
+            if _CREDENTIAL_VALUE.search(value):
+                raise ValueError("args or env holds a credential. Name it with api_key_env instead")
+        for name in self.env:
+            if not VARIABLE_NAME.fullmatch(name):
+                raise ValueError("a key of env is not a variable's name")
+            if _RESERVED_VARIABLE.fullmatch(name):
+                raise ValueError(f"env cannot set {name}. To run your own build, use binary")
+        return self

@@ -1,0 +1,121 @@
+"""What inferlab knows of an engine: data and small functions, with no I/O."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from typing import Any
+
+from inferlab.agent.jobs import AnyStep, Body, Tokenizer
+from inferlab.core.nouns import Observed, Weights
+from inferlab.core.settings import Settings
+
+MODELS = "/v1/models"
+Replies = Mapping[str, Any]
+"""The JSON of each control path that answered. The model list is always under `MODELS`."""
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """The request fields that make an engine do the same work as the others."""
+
+    caps: tuple[str, ...] = ("max_tokens", "max_completion_tokens")
+    fixed_length: Mapping[str, Any] = field(default_factory=dict)
+    thinking_off: Mapping[str, Any] = field(default_factory=dict)
+    thinking_on: Mapping[str, Any] = field(default_factory=dict)
+    tokenizer: Tokenizer | None = None
+
+    def body(self, model: str, *, temperature: float, fixed: bool, thinking: bool) -> Body:
+        optional = {
+            "stream_options": {"include_usage": True},
+            "temperature": temperature,
+            **(self.fixed_length if fixed else {}),
+            **(self.thinking_on if thinking else self.thinking_off),
+        }
+        return Body(model, list(self.caps), optional)
+
+
+TEMPLATE_THINKING_OFF = {"chat_template_kwargs": {"enable_thinking": False}}
+TEMPLATE_THINKING_ON = {"chat_template_kwargs": {"enable_thinking": True}}
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where on its host a deployment will run."""
+
+    program: str
+    port: int  # free, and ours to use unless the user's own flags name another
+    cache: PurePosixPath
+
+
+@dataclass(frozen=True)
+class Launch:
+    steps: list[AnyStep]
+    port: int
+    served_model: str
+    command: str  # as a person would type it
+
+
+@dataclass(frozen=True)
+class Launcher:
+    program: str
+    package: str  # on conda-forge
+    version: str  # installed unless another is asked for
+    formats: tuple[str, ...]  # of weights
+    honours: frozenset[str]  # settings
+    launch: Callable[[Weights, Settings, Site], Launch]
+
+
+@dataclass(frozen=True)
+class Engine:
+    name: str
+    dialect: Dialect
+    slots_setting: str  # its own name for `slots`
+    recognises: Callable[[Replies], bool] = lambda replies: False
+    paths: tuple[str, ...] = ()  # that `read_replies` needs beside the model list
+    read_replies: Callable[[Replies, str], Observed] = lambda replies, model: Observed()
+    read_log: Callable[[str], Observed] = lambda log: Observed()
+    metrics: Mapping[str, str] = field(default_factory=dict)
+    launcher: Launcher | None = None  # None if it can only be attached
+
+
+def dig(document: Any, *keys: str | int) -> Any:
+    """What lies at `keys`, or None. A server's JSON may have any shape."""
+    for key in keys:
+        try:
+            document = document[key]
+        except (LookupError, TypeError):
+            return None
+    return document
+
+
+def whole(value: Any) -> int | None:
+    return value if type(value) is int and value > 0 else None
+
+
+def text(value: Any) -> str | None:
+    return value[:200] if isinstance(value, str) and value else None
+
+
+def entries(document: Any, key: str) -> Sequence[Any]:
+    found = dig(document, key)
+    return found if isinstance(found, list) else []
+
+
+def listed_model(replies: Replies, model: str) -> Any:
+    listed = entries(replies.get(MODELS), "data")
+    return next((entry for entry in listed if dig(entry, "id") == model), None)
+
+
+def owned_by(owner: str) -> Callable[[Replies], bool]:
+    return lambda replies: bool(dig(replies, MODELS, "data", 0, "owned_by") == owner)
+
+
+def last(pattern: str, log: str) -> str | None:
+    found = re.findall(pattern, log)
+    return found[-1] if found else None
+
+
+def last_int(pattern: str, log: str) -> int | None:
+    found = last(pattern, log)
+    return int(found.replace(",", "")) if found else None

@@ -1,0 +1,54 @@
+"""What llama.cpp and Ollama share through ggml, the library under both."""
+
+import re
+
+from inferlab.core.errors import unknown
+from inferlab.core.nouns import Observed
+from inferlab.core.settings import Settings
+from inferlab.engines.engine import last, last_int
+
+SETTINGS = frozenset(
+    {
+        "slots",
+        "context",
+        "gpus",
+        "kv_dtype",
+        "cuda_graphs",
+        "runtime",
+        "version",
+        "binary",
+        "args",
+        "env",
+    }
+)
+_NOT_INSTRUCTIONS = {"LLAMAFILE", "OPENMP", "REPACK", "ACCELERATE", "KLEIDIAI", "AARCH64_REPACK"}
+_GPU_DEVICE = r"(?m)(?:\s-\s+|using device |device=)(CUDA|ROCm|Vulkan|SYCL|Metal|MTL)\d*\b"
+
+
+def environment(settings: Settings) -> dict[str, str]:
+    env = {}
+    if settings.gpus is not None:
+        env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(settings.gpus))) or "-1"
+    if settings.cuda_graphs is False:
+        env["GGML_CUDA_DISABLE_GRAPHS"] = "1"
+    return env
+
+
+def check_kv_dtype(settings: Settings, choices: tuple[str, ...]) -> None:
+    if settings.kv_dtype is not None and settings.kv_dtype not in choices:
+        raise unknown("kv_dtype", settings.kv_dtype, choices)
+
+
+def read_log(log: str) -> Observed:
+    # llama.cpp prints "CPU : AVX = 1 | AVX2 = 1 |", and Ollama "CPU.0.AVX=1 CPU.0.AVX2=1".
+    listed = last(r"system_info:.*CPU : (.*)", log) or ""
+    features = re.findall(r"(\w+) = 1", listed) or re.findall(r"\bCPU\.\d+\.(\w+)=1", log)
+    instructions = [name for name in dict.fromkeys(features) if name not in _NOT_INSTRUCTIONS]
+    gpu = last(_GPU_DEVICE, log) if last_int(r"offloaded (\d+)/\d+ layers", log) != 0 else None
+    variant = last(r"loaded CPU backend from .*ggml-cpu-(\w+)", log)
+    cpu = f"CPU ({variant})" if variant else "CPU" if features else None
+    return Observed(
+        backend="Metal" if gpu == "MTL" else gpu or cpu,
+        vector_instructions=instructions if features else None,
+        kv_dtype=last(r"llama_kv_cache.*\bK \((\w+)\)", log),
+    )

@@ -1,0 +1,114 @@
+"""llama.cpp's `llama-server`."""
+
+import re
+
+from inferlab.agent.jobs import Secret, Serve, Tokenizer
+from inferlab.core.errors import LabError
+from inferlab.core.nouns import Observed, Weights
+from inferlab.core.settings import Settings
+from inferlab.engines import flags, ggml
+from inferlab.engines.engine import (
+    MODELS,
+    TEMPLATE_THINKING_OFF,
+    TEMPLATE_THINKING_ON,
+    Dialect,
+    Engine,
+    Launch,
+    Launcher,
+    Replies,
+    Site,
+    dig,
+    last,
+    last_int,
+    owned_by,
+    text,
+    whole,
+)
+
+KV_DTYPES = ("f32", "f16", "bf16", "q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1")
+SLOTS = ("--parallel", "-np")
+ALIAS = ("--alias", "-a")
+OTHER_WEIGHTS = ("--model", "-m", "--model-url", "-mu", "--hf-repo", "-hf", "-hfr")
+
+
+def launch(weights: Weights, settings: Settings, site: Site) -> Launch:
+    ggml.check_kv_dtype(settings, KV_DTYPES)
+    args = settings.args
+    if flags.given(args, OTHER_WEIGHTS) is not None:
+        raise LabError("args cannot name the weights: results would be mislabelled.", "Use model.")
+    port = flags.given_int(args, ("--port",), site.port)
+    flags.check_address(flags.given(args, ("--host",)) or "127.0.0.1", port)
+    slots = flags.given_int(args, SLOTS, settings.slots)
+    alias = flags.given(args, ALIAS) or re.sub(r"[^\w./:-]+", "-", weights.name).lstrip("-")
+    generated: dict[flags.Names, object] = {
+        ("--model",): weights.path,
+        ALIAS: alias,
+        ("--host",): "127.0.0.1",
+        ("--port",): port,
+        SLOTS: slots,
+        ("--ctx-size", "-c"): slots * settings.context,  # the total, which the slots divide
+        ("--cache-type-k", "-ctk"): settings.kv_dtype,
+        ("--cache-type-v", "-ctv"): settings.kv_dtype,
+        ("--device", "-dev"): "none" if settings.gpus == 0 else None,
+        ("--jinja", "--no-jinja"): True,
+        ("--metrics",): True,
+    }
+    argv = [site.program, *flags.with_args(generated, args)]
+    env = {"LLAMA_OFFLINE": "1"} | ggml.environment(settings) | settings.env
+    key = {"LLAMA_API_KEY": Secret(settings.api_key_env)} if settings.api_key_env else {}
+    serve = Serve("start engine", argv, port, "/health", env, key)
+    return Launch([serve], port, alias.partition(",")[0], flags.command_line(env, argv))
+
+
+def read_replies(replies: Replies, model: str) -> Observed:
+    props = replies.get("/props")
+    build = text(dig(props, "build_info"))
+    # A build made outside a git checkout, as conda-forge's is, calls itself number 0 or 1.
+    number = last_int(r"^b(\d+)-", build or "") or 0
+    return Observed(
+        version=str(number) if number > 1 else None,
+        build=build,
+        slots=whole(dig(props, "total_slots")),
+        context=whole(dig(props, "default_generation_settings", "n_ctx"))
+        or whole(dig(replies, MODELS, "data", 0, "meta", "n_ctx")),
+    )
+
+
+def read_log(log: str) -> Observed:
+    return Observed(
+        slots=last_int(r"n_slots = (\d+)", log),
+        context=last_int(r"new slot, n_ctx = (\d+)", log),
+        backend="CPU" if last(r"--device (none)", log) else None,
+    ).over(ggml.read_log(log))
+
+
+LLAMA_CPP = Engine(
+    name="llama.cpp",
+    dialect=Dialect(
+        fixed_length={"ignore_eos": True},
+        thinking_off=TEMPLATE_THINKING_OFF,
+        thinking_on=TEMPLATE_THINKING_ON,
+        tokenizer=Tokenizer("/tokenize", "content"),
+    ),
+    slots_setting="--parallel",
+    recognises=owned_by("llamacpp"),
+    paths=("/props",),
+    read_replies=read_replies,
+    read_log=read_log,
+    metrics={
+        "running": "llamacpp:requests_processing",
+        "waiting": "llamacpp:requests_deferred",
+        "output_tokens": "llamacpp:tokens_predicted_total",
+        "cached_tokens": "llamacpp:prompt_tokens_cached_total",
+        "draft_tokens": "llamacpp:spec_decode_num_draft_tokens_total",
+        "accepted_draft_tokens": "llamacpp:spec_decode_num_accepted_tokens_total",
+    },
+    launcher=Launcher(
+        program="llama-server",
+        package="llama.cpp",
+        version="9222",
+        formats=("gguf",),
+        honours=ggml.SETTINGS | {"api_key_env"},
+        launch=launch,
+    ),
+)

@@ -1,0 +1,121 @@
+"""Ollama."""
+
+import hashlib
+import re
+
+from inferlab.agent.jobs import AnyStep, Call, Run, Serve
+from inferlab.core.errors import LabError
+from inferlab.core.model_names import OLLAMA_REGISTRY, OllamaTag
+from inferlab.core.nouns import Observed, Weights
+from inferlab.core.settings import Settings
+from inferlab.engines import flags, ggml
+from inferlab.engines.engine import (
+    Dialect,
+    Engine,
+    Launch,
+    Launcher,
+    Replies,
+    Site,
+    dig,
+    entries,
+    last,
+    last_int,
+    text,
+    whole,
+)
+
+KV_DTYPES = ("f16", "q8_0", "q4_0")
+
+
+def launch(weights: Weights, settings: Settings, site: Site) -> Launch:
+    ggml.check_kv_dtype(settings, KV_DTYPES)
+    env = {
+        "HOME": str(site.cache / "ollama"),  # or it writes a key pair into the user's home
+        "OLLAMA_MODELS": str(site.cache / "ollama" / "models"),
+        "OLLAMA_HOST": f"127.0.0.1:{site.port}",
+        "OLLAMA_NUM_PARALLEL": str(settings.slots),
+        "OLLAMA_CONTEXT_LENGTH": str(settings.context),
+        "OLLAMA_KEEP_ALIVE": "-1",  # or the first request after a pause pays for a reload
+        "OLLAMA_NOPRUNE": "1",  # or a start deletes the partial downloads that a pull resumes
+        "OLLAMA_NO_CLOUD": "1",
+    }
+    if settings.kv_dtype:  # which it ignores without flash attention
+        env |= {"OLLAMA_KV_CACHE_TYPE": settings.kv_dtype, "OLLAMA_FLASH_ATTENTION": "1"}
+    env |= ggml.environment(settings) | settings.env
+    host, _, given_port = env["OLLAMA_HOST"].removeprefix("http://").partition(":")
+    port = flags.positive(given_port or "11434", "The port of OLLAMA_HOST")
+    flags.check_address(host, port)
+    argv = [site.program, "serve", *settings.args]
+    name, add_model = _pull(weights, env) if weights.path is None else _create(weights, site, env)
+    steps: list[AnyStep] = [
+        Serve("start engine", argv, port, "/api/version", env),
+        add_model,
+        # Ollama answers before it has a model, and would load it in the first request's TTFT.
+        Call("load model", "/api/generate", {"model": name}),
+    ]
+    return Launch(steps, port, name, flags.command_line(env, argv))
+
+
+def _create(weights: Weights, site: Site, env: dict[str, str]) -> tuple[str, AnyStep]:
+    path = weights.path or ""
+    if re.search(r"-\d{5}-of-\d{5}\.gguf$", path):
+        raise LabError(
+            "Ollama cannot load a GGUF that is split into several files.",
+            "Use llama.cpp, or join the files with llama-gguf-split --merge.",
+        )
+    name = f"inferlab-{hashlib.sha256(path.encode()).hexdigest()[:12]}:latest"
+    # The link keeps a path's quotes and spaces out of the Modelfile's syntax.
+    return name, Run(
+        "import model",
+        [site.program, "create", name, "-f", "Modelfile"],
+        env,
+        files={"Modelfile": "FROM ./model.gguf\n"},
+        links={"model.gguf": path},
+    )
+
+
+def _pull(weights: Weights, env: dict[str, str]) -> tuple[str, AnyStep]:
+    tag = OllamaTag.parse(weights.name)
+    manifest = f"{env['OLLAMA_MODELS']}/manifests/{tag.host}/{tag.repository}/{tag.tag}"
+    body = {"model": weights.name, "insecure": tag.on_this_machine}
+    return weights.name, Call("download model", "/api/pull", body, unless_exists=manifest)
+
+
+def read_replies(replies: Replies, model: str) -> Observed:
+    loaded = entries(replies.get("/api/ps"), "models")
+    short = model.removeprefix(f"{OLLAMA_REGISTRY}/")
+    ours = next((m for m in loaded if dig(m, "name") in (short, f"{short}:latest")), None)
+    return Observed(
+        version=text(dig(replies, "/api/version", "version")),
+        context=whole(dig(ours, "context_length")),
+    )
+
+
+def read_log(log: str) -> Observed:
+    return Observed(
+        version=last(r"Listening on \S+ \(version ([\w.+-]+)\)", log),
+        slots=last_int(r"(?:\bParallel:|--parallel |n_seq_max\s*= )(\d+)", log),
+        context=last_int(r"n_ctx_seq\s*= (\d+)", log),
+    ).over(ggml.read_log(log))
+
+
+OLLAMA = Engine(
+    name="ollama",
+    # Nothing fixes its output length, and it ignores max_completion_tokens.
+    dialect=Dialect(caps=("max_tokens",), thinking_off={"reasoning_effort": "none"}),
+    slots_setting="OLLAMA_NUM_PARALLEL",
+    recognises=lambda replies: bool(
+        text(dig(replies, "/api/version", "version")) and "/api/ps" in replies
+    ),
+    paths=("/api/version", "/api/ps"),
+    read_replies=read_replies,
+    read_log=read_log,
+    launcher=Launcher(
+        program="ollama",
+        package="ollama",
+        version="0.24.0",
+        formats=("gguf", "ollama"),
+        honours=ggml.SETTINGS,
+        launch=launch,
+    ),
+)

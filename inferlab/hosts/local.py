@@ -1,0 +1,17 @@
+"""This machine. The agent's root is the home itself, so a run's files need no copying."""
+
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from inferlab.agent.commands import Command
+from inferlab.hosts.host import T
+
+
+@dataclass(frozen=True)
+class LocalHost:
+    root: Path
+    cache: PurePosixPath
+    label: str = "this machine"
+
+    def ask(self, command: Command[T]) -> T:
+        return command.run(self.root)

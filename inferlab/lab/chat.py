@@ -1,0 +1,105 @@
+"""Single chat requests: a health check, and a user's own question."""
+
+from inferlab.agent.commands import WhoHolds
+from inferlab.agent.jobs import Prompt, Prompts
+from inferlab.agent.probes import Answer, Chat
+from inferlab.agent.records import Record
+from inferlab.analysis import doubts, failures
+from inferlab.analysis.deployments import deployment_findings
+from inferlab.analysis.levels import MS
+from inferlab.analysis.replies import degenerate_output
+from inferlab.analysis.stats import tidy
+from inferlab.core.errors import LabError
+from inferlab.core.nouns import Finding, Observed
+from inferlab.core.results import Health, Reply
+from inferlab.core.workload import Question
+from inferlab.engines import ENGINES
+from inferlab.lab.endpoints import observe_now
+from inferlab.lab.lab import Lab
+from inferlab.lab.snapshots import Snapshot, ready
+
+HEALTH_PROMPT = "In two or three sentences, explain why the sea is salty."
+HEALTH_TOKENS = 64
+
+
+def verify(lab: Lab, name: str) -> Health:
+    snapshot = ready(lab, name)
+    question = Question(prompt=HEALTH_PROMPT, output_tokens=HEALTH_TOKENS)
+    answer = _ask(lab, snapshot, question)
+    record, text = answer.record, answer.text if answer.text.strip() else answer.reasoning
+    observed = observe_now(lab, snapshot.deployment)  # after the request, which may load the model
+    problem = _failure(record) if record.failure else degenerate_output(text)
+    return Health(
+        instance=name,
+        ok=problem is None,
+        summary=problem.summary if problem else "The model gave a real reply.",
+        reply=text[:1000],
+        ttft_ms=tidy(record.ttft_s, MS),
+        observed=observed,
+        findings=[
+            *filter(None, [problem]),
+            *(_doubts(record, question, observed) if problem is None else []),
+            *deployment_findings(snapshot.deployment),
+        ],
+        next_step=problem.next_step if problem else "Measure it with run_concurrency_sweep.",
+    )
+
+
+def query(lab: Lab, name: str, question: Question) -> Reply:
+    snapshot = ready(lab, name)
+    answer = _ask(lab, snapshot, question)
+    record = answer.record
+    if record.failure and not record.chunks:
+        raise LabError(f"The request failed: {failures.cause(record)}.", failures.cure(record))
+    if record.failure:
+        findings = [_failure(record)]
+    else:
+        findings = _doubts(record, question, observe_now(lab, snapshot.deployment))
+    return Reply(
+        instance=name,
+        text=answer.text,
+        reasoning=answer.reasoning,
+        finish_reason=record.finish_reason,
+        input_tokens=record.input_tokens,
+        output_tokens=record.output_tokens,
+        ttft_ms=tidy(record.ttft_s, MS),
+        tpot_ms=tidy(record.tpot_s, MS),
+        response_time_s=round(record.last_s or record.end_s, 4),
+        findings=findings,
+    )
+
+
+def _ask(lab: Lab, snapshot: Snapshot, question: Question) -> Answer:
+    deployment, host = snapshot.deployment, lab.host(snapshot.instance)
+    holder = host.ask(WhoHolds())
+    if holder and holder.instance == snapshot.instance.name:
+        raise holder.refusal()  # one more request would spoil the measurement under way
+    body = ENGINES[deployment.engine].dialect.body(
+        deployment.served_model,
+        temperature=question.temperature,
+        fixed=False,
+        thinking=question.thinking,
+    )
+    prompt = Prompt([{"role": "user", "content": question.prompt}])
+    prompts = Prompts([prompt], seed=0, system=question.system_prompt)
+    target = deployment.address.target()
+    return host.ask(Chat(target, body, prompts, question.output_tokens, question.timeout_s))
+
+
+def _failure(record: Record) -> Finding:
+    return Finding(
+        code="request_failures",
+        summary=f"The request failed: {failures.cause(record)}.",
+        evidence={"failure": record.failure, "status": record.status},
+        next_step=failures.cure(record),
+    )
+
+
+def _doubts(record: Record, question: Question, observed: Observed) -> list[Finding]:
+    findings = (
+        doubts.prompt_truncated([record], observed.context),
+        doubts.tokens_estimated([record]),
+        doubts.thinking_on([record], question.thinking),
+        doubts.no_answer([record]),
+    )
+    return [finding for finding in findings if finding]

@@ -1,0 +1,185 @@
+"""Creating, changing and watching instances."""
+
+import time
+
+from inferlab.agent.commands import ReadStatus, SetDeadline, Start, Stop, WhoHolds
+from inferlab.core.errors import LabError, unknown
+from inferlab.core.limits import MAX_TTL_MINUTES
+from inferlab.core.nouns import Deployment, Instance, check_name, check_price, new_id
+from inferlab.core.results import InstanceList, InstanceResult, Logs
+from inferlab.core.settings import Settings
+from inferlab.lab.deployments import Compiled, compile_deployment
+from inferlab.lab.lab import ENDPOINT, Lab
+from inferlab.lab.snapshots import Snapshot, details, last_lines, look, read_log, row
+from inferlab.lab.waiting import Wait
+
+DEFAULT_TTL_MINUTES = 60.0
+LOG_CHARS = 5000
+MOST_LISTED = 24
+
+
+def create(
+    lab: Lab,
+    wait: Wait,
+    *,
+    name: str,
+    engine: str,
+    model: str,
+    settings: Settings,
+    provider: str = "local",
+    usd_per_hour: float | None = None,
+    ttl_minutes: float = DEFAULT_TTL_MINUTES,
+) -> InstanceResult:
+    """Safe to repeat: the same call finds the instance that it made, and retries a failed one."""
+    check_name(name)
+    check_price(usd_per_hour)
+    if provider == ENDPOINT or provider not in lab.providers:
+        raise unknown("provider", provider, [each for each in lab.providers if each != ENDPOINT])
+    deadline = _deadline(ttl_minutes)
+    with lab.changing(name):
+        existing = live_snapshot(lab, name)
+        if existing is None:
+            instance = Instance(
+                id=new_id(),
+                name=name,
+                provider=provider,
+                created_at=time.time(),
+                deadline=deadline,
+                usd_per_hour=usd_per_hour,
+            )
+        else:
+            instance, current = existing.instance, existing.deployment
+            refuse_other_settings(
+                name,
+                provider=(provider, instance.provider),
+                engine=(engine, current.engine),
+                model=(model, current.model),
+                settings=(settings, current.settings),
+                usd_per_hour=(usd_per_hour, instance.usd_per_hour),
+            )
+        if existing is None or existing.state == "failed" or existing.status is None:
+            compiled = compile_deployment(lab, lab.host(instance), name, engine, model, settings)
+            _start(lab, instance, compiled, existing.deployment if existing else None)
+    return progress(lab, wait, name)
+
+
+def deploy(
+    lab: Lab,
+    wait: Wait,
+    name: str,
+    *,
+    engine: str | None = None,
+    model: str | None = None,
+    settings: Settings | None = None,
+) -> InstanceResult:
+    """What is left out stays as it is. A refused change leaves the old deployment running."""
+    with lab.changing(name):
+        snapshot = _ours(lab, name)
+        current = snapshot.deployment
+        engine, model = engine or current.engine, model or current.model
+        if settings is None:
+            settings = current.settings or Settings()
+            if engine != current.engine:  # the rest are in the old engine's terms
+                settings = Settings(slots=settings.slots, context=settings.context)
+        unchanged = (engine, model, settings) == (current.engine, current.model, current.settings)
+        if not unchanged or snapshot.state == "failed":
+            host = lab.host(snapshot.instance)
+            compiled = compile_deployment(lab, host, name, engine, model, settings)
+            _start(lab, snapshot.instance, compiled, current)
+    return progress(lab, wait, name)
+
+
+def progress(lab: Lab, wait: Wait, name: str) -> InstanceResult:
+    snapshot = look(lab, lab.instance(name))
+    if snapshot.state == "installing":
+        host = lab.host(snapshot.instance)
+        wait.while_running(lambda: host.ask(ReadStatus(snapshot.folder)))
+        with lab.changing(name):  # or a teardown under way would read as a failure
+            snapshot = look(lab, lab.instance(name))
+    return details(lab, snapshot)
+
+
+def update(lab: Lab, name: str, ttl_minutes: float) -> InstanceResult:
+    deadline = _deadline(ttl_minutes)
+    with lab.changing(name):
+        instance = _ours(lab, name).instance
+        instance.deadline = lab.host(instance).ask(SetDeadline(instance.folder, deadline))
+        lab.ledger.update_instance(instance)
+    return details(lab, look(lab, instance))
+
+
+def list_all(lab: Lab, include_terminated: bool = False) -> InstanceList:
+    snapshots = [look(lab, instance) for instance in lab.ledger.live()]
+    snapshots = [snapshot for snapshot in snapshots if snapshot.state != "terminated"]
+    ended = lab.ledger.ended() if include_terminated else []
+    shown = ended[: max(0, MOST_LISTED - len(snapshots))]
+    snapshots += [look(lab, instance) for instance in shown]
+    return InstanceList(instances=list(map(row, snapshots)), left_off=len(ended) - len(shown))
+
+
+def logs(lab: Lab, name: str, lines: int = 40) -> Logs:
+    snapshot = look(lab, lab.instance(name))
+    log, findings = read_log(lab, snapshot)
+    if snapshot.instance.provider == ENDPOINT:
+        where = "An attached server's log is wherever its owner keeps it."
+    else:
+        where = f"The whole log is {lab.home / snapshot.folder / 'engine.log'}."
+    return Logs(
+        instance=name,
+        state=snapshot.state,
+        log=last_lines(log, LOG_CHARS, lines),
+        findings=findings,
+        next_step=f"{snapshot.error or ''} {where}".strip(),
+    )
+
+
+def live_snapshot(lab: Lab, name: str) -> Snapshot | None:
+    instance = lab.ledger.named(name)
+    snapshot = look(lab, instance) if instance else None
+    return snapshot if snapshot and snapshot.state != "terminated" else None
+
+
+def refuse_other_settings(name: str, **asked_and_existing: tuple[object, object]) -> None:
+    if different := [key for key, (asked, has) in asked_and_existing.items() if asked != has]:
+        raise LabError(
+            f"An instance named {name!r} already exists with different {', '.join(different)}.",
+            "Choose another name, change it with deploy_model, or call terminate_instance first.",
+        )
+
+
+def _start(lab: Lab, instance: Instance, compiled: Compiled, replaced: Deployment | None) -> None:
+    host = lab.host(instance)
+    old_folder = instance.folder_of(replaced) if replaced else None
+    if (holder := host.ask(WhoHolds())) and holder.folder != old_folder:
+        raise holder.refusal()
+    if old_folder:
+        host.ask(Stop(old_folder, "it was being replaced"))
+    # The row comes first, so that nothing can run that the ledger does not know of.
+    lab.ledger.add(instance, compiled.deployment)
+    try:
+        host.ask(SetDeadline(instance.folder, instance.deadline or 0.0))
+        host.ask(Start(instance.folder_of(compiled.deployment), compiled.job))
+    except (LabError, OSError):
+        lab.ledger.withdraw(compiled.deployment)
+        raise
+
+
+def _ours(lab: Lab, name: str) -> Snapshot:
+    snapshot = look(lab, lab.instance(name))
+    if snapshot.instance.provider == ENDPOINT:
+        raise LabError(
+            f"{name!r} is an attached server, which inferlab does not run and gives no deadline.",
+            "Change it where it runs, or start one of your own with create_instance.",
+        )
+    if snapshot.state == "terminated":
+        raise LabError(f"{name!r} is terminated.", "Start another with create_instance.")
+    return snapshot
+
+
+def _deadline(ttl_minutes: float) -> float:
+    if not 0 < ttl_minutes <= MAX_TTL_MINUTES:
+        raise LabError(
+            f"ttl_minutes must be above 0 and at most {MAX_TTL_MINUTES:g}.",
+            "A deadline can be moved later with update_instance.",
+        )
+    return time.time() + ttl_minutes * 60

@@ -1,0 +1,94 @@
+"""One home, with its ledger, runs, configuration and providers."""
+
+import hashlib
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+
+import platformdirs
+
+from inferlab.agent.files import acquire
+from inferlab.core.errors import LabError, unknown
+from inferlab.core.nouns import Instance, as_time
+from inferlab.core.results import Billing
+from inferlab.hosts.host import Host
+from inferlab.hosts.local import LocalHost
+from inferlab.providers.endpoint import EndpointProvider
+from inferlab.providers.local import LocalProvider
+from inferlab.providers.provider import Provider
+from inferlab.store.config import Config, load_config
+from inferlab.store.ledger import Ledger
+from inferlab.store.runs import RunStore
+
+ENDPOINT = "endpoint"
+NAME_PATIENCE_S = 30.0
+
+
+class Lab:
+    def __init__(self, home: Path, cache: Path) -> None:
+        self.home, self.cache = home.expanduser().resolve(), cache.expanduser().resolve()
+        try:
+            self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise LabError(
+                f"The folder {self.home} cannot be made: {error.strerror}.",
+                "Point INFERLAB_HOME at a folder that you can write to.",
+            ) from error
+        self.ledger = Ledger(self.home / "ledger.sqlite")
+        self.runs = RunStore(self.home)
+        self.this_machine = LocalHost(self.home, PurePosixPath(self.cache))
+        self.providers: dict[str, Provider] = {
+            "local": LocalProvider(self.this_machine),
+            ENDPOINT: EndpointProvider(self.this_machine),
+        }
+
+    @classmethod
+    def from_environment(cls) -> "Lab":
+        return cls(
+            Path(os.environ.get("INFERLAB_HOME") or platformdirs.user_data_dir("inferlab")),
+            Path(os.environ.get("INFERLAB_CACHE") or platformdirs.user_cache_dir("inferlab")),
+        )
+
+    @property
+    def config(self) -> Config:
+        """Read each time, so that the user's edit holds without a restart."""
+        return load_config(self.home / "config.toml")
+
+    def instance(self, name: str) -> Instance:
+        if found := self.ledger.named(name):
+            return found
+        names = [instance.name for instance in self.ledger.live()]
+        raise unknown("instance", name, names, "Start one with create_instance or attach_endpoint.")
+
+    def host(self, instance: Instance) -> Host:
+        return self.providers[instance.provider].host(instance)
+
+    def billing(self) -> Billing | None:
+        now = time.time()
+        priced = [
+            (instance.name, instance.usd_per_hour, instance.deadline)
+            for instance in self.ledger.live()
+            if instance.usd_per_hour and instance.deadline and instance.deadline > now
+        ]
+        if not priced:
+            return None
+        names, prices, deadlines = zip(*priced, strict=True)
+        return Billing(
+            usd_per_hour=round(sum(prices), 6),
+            instances=list(names),
+            nearest_deadline=as_time(min(deadlines)),
+        )
+
+    @contextmanager
+    def changing(self, name: str) -> Iterator[None]:
+        """One change at a time to the instance of this name, across all servers and CLIs."""
+        digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:16]
+        lock = acquire(self.home / "locks" / digest, NAME_PATIENCE_S)
+        if lock is None:
+            raise LabError(f"Another call is still changing {name!r}.", "Try again shortly.")
+        try:
+            yield
+        finally:
+            os.close(lock)

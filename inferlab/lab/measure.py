@@ -1,0 +1,93 @@
+"""Starting a measurement."""
+
+import time
+from collections.abc import Iterator
+
+import msgspec
+
+from inferlab.agent.commands import ReadFacts, Start, WhoHolds
+from inferlab.agent.jobs import LoadJob
+from inferlab.agent.wire.route import Route
+from inferlab.analysis.deployments import deployment_findings
+from inferlab.core.errors import LabError
+from inferlab.core.limits import MAX_REQUESTS
+from inferlab.core.nouns import Finding, Instance, Run, as_time, new_id
+from inferlab.core.workload import CapacityWorkload, SweepWorkload
+from inferlab.engines import ENGINES
+from inferlab.lab.endpoints import observe_now
+from inferlab.lab.lab import ENDPOINT, Lab
+from inferlab.lab.snapshots import ready
+from inferlab.workloads.plans import LoadPlan, check_context, plan_load
+
+
+def start(lab: Lab, name: str, workload: SweepWorkload | CapacityWorkload) -> str:
+    """Returns the run's id. The run then goes on by itself."""
+    snapshot = ready(lab, name)
+    instance, deployment, host = snapshot.instance, snapshot.deployment, lab.host(snapshot.instance)
+    plan = plan_load(workload)
+    if holder := host.ask(WhoHolds()):
+        raise holder.refusal()
+    target = deployment.address.target()
+    Route(target)  # a missing key or CA file is refused now, not as a failed run
+    observed = deployment.observed = observe_now(lab, deployment)
+    check_context(plan, workload.output_tokens, observed.context)
+    engine = ENGINES[deployment.engine]
+    job = LoadJob(
+        instance=name,
+        target=target,
+        body=engine.dialect.body(
+            deployment.served_model,
+            temperature=workload.temperature,
+            fixed=workload.output_length == "fixed",
+            thinking=workload.thinking,
+        ),
+        prompts=plan.prompts,
+        output_tokens=workload.output_tokens,
+        protocol=plan.protocol,
+        plan=plan.plan,
+        timeout_s=workload.timeout_s,
+        max_in_flight=plan.max_in_flight,
+        max_requests=MAX_REQUESTS,
+        warmup=workload.warmup,
+        pause_s=plan.pause_s,
+        context=observed.context,
+        tokenizer=engine.dialect.tokenizer,
+        metrics=dict(engine.metrics),
+        engine_folder=None if instance.provider == ENDPOINT else snapshot.folder,
+    )
+    run = Run(
+        id=new_id(),
+        created_at=time.time(),
+        kind="sweep" if isinstance(workload, SweepWorkload) else "capacity",
+        instance=instance,
+        deployment=deployment,
+        workload=workload.model_dump(mode="json"),
+        load_host={"label": host.label, **msgspec.to_builtins(host.ask(ReadFacts()))},
+        findings=[*deployment_findings(deployment), *_warnings(instance, workload, plan)],
+    )
+    lab.runs.add(run)
+    try:
+        host.ask(Start(run.folder, job))
+    except (LabError, OSError):
+        lab.runs.withdraw(run)
+        raise
+    return run.id
+
+
+def _warnings(
+    instance: Instance, workload: SweepWorkload | CapacityWorkload, plan: LoadPlan
+) -> Iterator[Finding]:
+    if instance.deadline and time.time() + plan.least_seconds > instance.deadline:
+        yield Finding(
+            code="deadline_too_soon",
+            summary="At its start, this run could not finish before the instance's deadline.",
+            evidence={"run_s": plan.least_seconds, "deadline": as_time(instance.deadline)},
+            next_step="Move the deadline with update_instance.",
+        )
+    if workload.prompts_file and workload.input_tokens:
+        yield Finding(
+            code="input_tokens_ignored",
+            summary="Prompts from a file are sent as they are, so input_tokens had no effect.",
+            evidence={"asked": workload.input_tokens},
+            next_step="Each level's input_tokens is the length that was really sent.",
+        )

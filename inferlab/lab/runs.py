@@ -1,0 +1,142 @@
+"""Reading, listing and cancelling runs."""
+
+import time
+
+from inferlab.agent.commands import ReadStatus, Stop
+from inferlab.agent.folder import Status
+from inferlab.analysis.levels import MS
+from inferlab.analysis.stats import tidy
+from inferlab.analysis.summary import summarise_run
+from inferlab.core.errors import LabError
+from inferlab.core.nouns import Observed, Run, as_time
+from inferlab.core.results import Method, RunList, RunResult, RunRow, RunState
+from inferlab.core.workload import CapacityWorkload, SweepWorkload
+from inferlab.engines import ENGINES
+from inferlab.lab import snapshots
+from inferlab.lab.lab import Lab
+from inferlab.lab.waiting import Wait, describe
+
+
+def get(lab: Lab, wait: Wait, run_id: str) -> RunResult:
+    run = lab.runs.get(run_id)
+    wait.while_running(lambda: _status(lab, run))
+    return _result(lab, run)
+
+
+def cancel(lab: Lab, run_id: str, reason: str = "it was cancelled") -> RunResult:
+    run = lab.runs.get(run_id)
+    lab.host(run.instance).ask(Stop(run.folder, reason))
+    return _result(lab, run)
+
+
+def list_all(lab: Lab, limit: int = 20, offset: int = 0) -> RunList:
+    ids = lab.runs.ids()
+    rows, unreadable = [], []
+    for run_id in ids[offset : offset + limit]:
+        try:
+            run = lab.runs.get(run_id)
+            rows.append(_row(run, _status(lab, run)))
+        except LabError as error:  # one bad folder must not hide the others
+            unreadable.append(str(error))
+    return RunList(
+        runs=rows,
+        total=len(ids),
+        next_offset=offset + limit if ids[offset + limit :] else None,
+        next_step=" ".join(unreadable[:3]) or None,
+    )
+
+
+def _status(lab: Lab, run: Run) -> Status | None:
+    return lab.host(run.instance).ask(ReadStatus(run.folder))
+
+
+def _row(run: Run, status: Status | None) -> RunRow:
+    states: dict[str, RunState] = {"running": "running", "done": "done", "stopped": "cancelled"}
+    starting = status is None and time.time() < run.created_at + snapshots.START_GRACE_S
+    return RunRow(
+        run=run.id,
+        state="running" if starting else states.get(status.state if status else "", "failed"),
+        kind=run.kind,
+        instance=run.instance.name,
+        engine=run.deployment.engine,
+        model=run.deployment.model,
+        started_at=as_time(run.created_at),
+    )
+
+
+def _result(lab: Lab, run: Run) -> RunResult:
+    status = _status(lab, run)  # before the records, so that a finished run has them all
+    kind = SweepWorkload if run.kind == "sweep" else CapacityWorkload
+    workload = kind.model_validate(run.workload)
+    calibration = lab.runs.calibration(run)
+    summary = summarise_run(
+        lab.runs.levels(run),
+        workload,
+        calibration,
+        run.deployment.observed or Observed(),
+        run.instance.usd_per_hour,
+        ENGINES[run.deployment.engine].slots_setting,
+    )
+    several_lengths = len(summary.saturation) > 1
+    result = RunResult(
+        **dict(_row(run, status)),
+        levels=summary.levels,
+        saturation_users=next(iter(summary.saturation.values()), None),
+        saturation_by_input_tokens={
+            str(length): users for length, users in summary.saturation.items() if several_lengths
+        },
+        findings=[*summary.findings, *run.findings],
+        observed=run.deployment.observed,
+        method=Method(
+            workload=workload.model_dump(exclude_defaults=True),
+            load_from=run.load_host["label"],
+            round_trip_ms=tidy(calibration.round_trip_s, MS),
+            prompts_sized_by=calibration.sized_by,
+            refused_fields=calibration.refused_fields,
+            unmeasured_requests=calibration.requests,
+            unmeasured_output_tokens=calibration.output_tokens,
+        ),
+        folder=str(lab.runs.folder(run).path),
+    )
+    if result.state == "running":
+        result.progress = describe(status or Status())[0]
+        result.next_step = "The run goes on by itself. Wait for it with get_run."
+    elif result.state == "done":
+        result.capacity = summary.capacity
+        result.next_step = _after_done(result)
+    elif status and result.state == "cancelled":
+        result.next_step = f"Stopped because {status.cause}. What was measured is kept."
+    else:
+        _explain_failure(lab, run, status, result)
+    return result
+
+
+def _after_done(result: RunResult) -> str:
+    overwhelmed = any(level.failed * 2 > level.requests for level in result.levels)
+    if overwhelmed and result.kind == "sweep":
+        return "A level mostly failed, so no higher one was tried. See request_failures."
+    return "Tell the user the findings with the figures. When finished, call terminate_instance."
+
+
+def _explain_failure(lab: Lab, run: Run, status: Status | None, result: RunResult) -> None:
+    if status is None or status.state == "lost":
+        result.error = "The run's process vanished: it was killed, or the host restarted."
+        result.next_step = "The trials that had ended are kept. Start the run again."
+        return
+    result.error, result.next_step = status.cause, status.next_step
+    instance = lab.ledger.named(run.instance.name)
+    if instance is None or instance.id != run.instance.id:
+        return
+    snapshot = snapshots.look(lab, instance)
+    ended = snapshot.status.ended_at if snapshot.status else None
+    # An engine that went during the run is the real cause. One that went later is not.
+    if (
+        snapshot.deployment.id == run.deployment.id
+        and ended
+        and ended < (status.ended_at or 0) + 15
+    ):
+        log, causes = snapshots.read_log(lab, snapshot)
+        if why := snapshots.why_it_ended(snapshot.status):
+            result.error = f"{result.error} {why}"
+            result.log_tail = snapshots.last_lines(log, snapshots.TAIL_CHARS) or None
+            result.findings = [*causes, *result.findings]

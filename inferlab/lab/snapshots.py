@@ -1,0 +1,194 @@
+"""An instance as it is now: the ledger's row, brought up to date from its host."""
+
+import time
+from dataclasses import dataclass
+
+from inferlab.agent.commands import ListProcesses, ReadLog, ReadStatus
+from inferlab.agent.folder import DEADLINE, Status
+from inferlab.analysis.deployments import deployment_findings
+from inferlab.core.errors import LabError
+from inferlab.core.nouns import Deployment, Finding, Instance, Observed, as_time
+from inferlab.core.results import InstanceResult, InstanceRow, InstanceState, StageTime
+from inferlab.engines import ENGINES
+from inferlab.engines.signatures import diagnose, readable
+from inferlab.lab.lab import ENDPOINT, Lab
+
+START_GRACE_S = 15.0  # between a deployment's row and its job
+TAIL_CHARS = 1500
+LINE_CHARS = 300
+AT_DEADLINE = "The instance reached its deadline."
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    instance: Instance
+    deployment: Deployment
+    status: Status | None
+    state: InstanceState
+    error: str | None = None
+
+    @property
+    def folder(self) -> str:
+        return self.instance.folder_of(self.deployment)
+
+    @property
+    def cost_usd(self) -> float | None:
+        instance = self.instance
+        if instance.usd_per_hour is None or instance.provider == ENDPOINT:
+            return None
+        hours = ((instance.ended_at or time.time()) - instance.created_at) / 3600
+        return round(instance.usd_per_hour * hours, 6)
+
+
+def look(lab: Lab, instance: Instance) -> Snapshot:
+    deployment = lab.ledger.deployment_of(instance)
+    if instance.provider == ENDPOINT:
+        return Snapshot(instance, deployment, None, "terminated" if instance.ended_at else "ready")
+    host, folder = lab.host(instance), instance.folder_of(deployment)
+    status = host.ask(ReadStatus(folder))
+    if instance.ended_at:
+        return Snapshot(instance, deployment, status, "terminated")
+    if status is None and time.time() < deployment.created_at + START_GRACE_S:
+        return Snapshot(instance, deployment, status, "installing")
+    if status and status.state == "running":
+        return Snapshot(instance, deployment, status, "installing")
+    if status and status.state == "serving":
+        if deployment.observed is None:
+            deployment.observed = _observe(deployment, status, host.ask(ReadLog(folder)).head)
+            lab.ledger.update_deployment(deployment)
+        return Snapshot(instance, deployment, status, "ready")
+
+    orphaned = bool(host.ask(ListProcesses(instance.folder)))
+    due = (status and status.cause == DEADLINE) or time.time() >= (instance.deadline or 0)
+    if due and not orphaned:
+        ended_at = status.ended_at if status and status.cause == DEADLINE else instance.deadline
+        instance = instance.model_copy(update={"ended_at": ended_at, "end_reason": AT_DEADLINE})
+        lab.ledger.update_instance(instance)
+        return Snapshot(instance, deployment, status, "terminated")
+    return Snapshot(instance, deployment, status, "failed", _failure(status, orphaned))
+
+
+def ready(lab: Lab, name: str) -> Snapshot:
+    """The instance, if it can take requests."""
+    snapshot = look(lab, lab.instance(name))
+    if snapshot.state != "ready":
+        why = snapshot.error or ""
+        raise LabError(
+            f"{name!r} is not ready: its state is {snapshot.state}. {why}".strip(),
+            _next_step(snapshot),
+        )
+    return snapshot
+
+
+def row(snapshot: Snapshot) -> InstanceRow:
+    instance, deployment = snapshot.instance, snapshot.deployment
+    return InstanceRow(
+        instance=instance.name,
+        state=snapshot.state,
+        provider=instance.provider,
+        engine=deployment.engine,
+        model=deployment.model,
+        url=deployment.address.url,
+        deadline=as_time(instance.deadline) if instance.deadline else None,
+        usd_per_hour=instance.usd_per_hour,
+        cost_usd=snapshot.cost_usd,
+        error=snapshot.error,
+    )
+
+
+def details(lab: Lab, snapshot: Snapshot) -> InstanceResult:
+    deployment = snapshot.deployment
+    log, causes = read_log(lab, snapshot) if snapshot.state == "failed" else ("", [])
+    result = InstanceResult(
+        **dict(row(snapshot)),
+        stages=stages(snapshot),
+        weights=deployment.weights,
+        settings=deployment.settings.asked() if deployment.settings else None,
+        observed=deployment.observed,
+        command=deployment.command,
+        log_tail=last_lines(log, TAIL_CHARS) or None,
+        findings=[*causes, *deployment_findings(deployment)],
+        next_step=_next_step(snapshot),
+    )
+    if causes:
+        result.error = f"{result.error} {causes[0].summary}"
+        result.next_step = f"{causes[0].next_step} Then call deploy_model, or terminate_instance."
+    return result
+
+
+def read_log(lab: Lab, snapshot: Snapshot) -> tuple[str, list[Finding]]:
+    """The end of the engine's log, and the causes that it names."""
+    if snapshot.instance.provider == ENDPOINT:
+        return "", []
+    log = readable(lab.host(snapshot.instance).ask(ReadLog(snapshot.folder)).tail)
+    return log, diagnose(log)
+
+
+def last_lines(log: str, most_chars: int, most_lines: int = 1000) -> str:
+    kept: list[str] = []
+    for line in reversed(log.splitlines()):
+        line = line[:LINE_CHARS] + ("..." if line[LINE_CHARS:] else "")
+        if (most_chars := most_chars - len(line) - 2) < 0 or len(kept) == most_lines:
+            break
+        if line.strip():
+            kept.append(line)
+    return "\n".join(reversed(kept))
+
+
+def stages(snapshot: Snapshot) -> list[StageTime]:
+    status = snapshot.status
+    if status is None:
+        return []
+    times = [
+        StageTime(
+            name=stage.name,
+            started_at=as_time(stage.started_at),
+            seconds=round((stage.ended_at or time.time()) - stage.started_at, 2),
+            state="done",
+        )
+        for stage in status.stages
+    ]
+    if times and "replies" not in status.outputs:  # it never got to serve
+        last, stage = times[-1], status.stages[-1]
+        last.state, last.detail = "running" if status.active else "failed", stage.detail
+        last.percent = None if stage.fraction is None else int(stage.fraction * 100)
+    return times
+
+
+def why_it_ended(status: Status | None) -> str | None:
+    """Why an engine went when nobody asked it to."""
+    if status and status.cause == DEADLINE:
+        return AT_DEADLINE
+    return status.cause if status and status.state == "failed" else None
+
+
+def _observe(deployment: Deployment, status: Status, log: str) -> Observed:
+    engine = ENGINES[deployment.engine]
+    observed = engine.read_replies(status.outputs["replies"], deployment.served_model)
+    observed = observed.over(engine.read_log(readable(log)))
+    if package := status.outputs.get("package"):
+        own_build = f" ({observed.build})" if observed.build else ""
+        observed.build = f"conda-forge {package['build']}{own_build}"
+        observed.version = observed.version or package["version"]
+    return observed
+
+
+def _failure(status: Status | None, orphaned: bool) -> str:
+    if orphaned:
+        return "It lost its supervisor. The engine is still running, and no deadline will end it."
+    if status is None:
+        return "Its install was never started."
+    if status.state == "lost":
+        return "Its supervisor and its engine are gone: they were killed, or the host restarted."
+    return why_it_ended(status) or f"It was stopped: {status.cause}."
+
+
+def _next_step(snapshot: Snapshot) -> str:
+    if snapshot.state == "failed":
+        advice = snapshot.status.next_step if snapshot.status else ""
+        return f"{advice} Call deploy_model to try again, or terminate_instance.".strip()
+    return {
+        "installing": "The install goes on by itself. Wait for it with get_install_progress.",
+        "ready": "Call verify_model_health, then run_concurrency_sweep.",
+        "terminated": f"{snapshot.instance.end_reason} Start another with create_instance.",
+    }[snapshot.state]

@@ -1,0 +1,36 @@
+"""Waiting for detached work, for as long as the caller can."""
+
+import time
+from collections.abc import Callable
+
+from inferlab.agent.folder import Status
+
+FIRST_POLL_S = 0.03
+SLOWEST_POLL_S = 0.25
+
+Progress = Callable[[str, float | None], None]
+"""Takes what is being done, and how much of it is done. It may raise to end the wait."""
+
+
+class Wait:
+    """The time is counted from when this is made: a tool call's limit covers its checks too."""
+
+    def __init__(self, seconds: float, progress: Progress = lambda doing, fraction: None) -> None:
+        self._ends_at = time.monotonic() + seconds
+        self._progress = progress
+
+    def while_running(self, read: Callable[[], Status | None]) -> None:
+        pause_s = FIRST_POLL_S
+        while (status := read()) and status.state == "running":
+            self._progress(*describe(status))
+            if (left_s := self._ends_at - time.monotonic()) <= 0:
+                return
+            time.sleep(min(pause_s, left_s))
+            pause_s = min(pause_s * 1.3, SLOWEST_POLL_S)
+
+
+def describe(status: Status) -> tuple[str, float | None]:
+    if not status.stages:
+        return "starting", None
+    stage = status.stages[-1]
+    return f"{stage.name}: {stage.detail}" if stage.detail else stage.name, stage.fraction

@@ -1,0 +1,121 @@
+"""The record of every instance and deployment, shared by all processes that use one home."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from inferlab.core.errors import LabError
+from inferlab.core.nouns import Deployment, Instance
+
+FORMAT = 1
+BUSY_TIMEOUT_S = 30.0
+SCHEMA = (
+    """CREATE TABLE instances (
+        id TEXT PRIMARY KEY, name TEXT NOT NULL, live INTEGER NOT NULL, document TEXT NOT NULL)""",
+    "CREATE UNIQUE INDEX one_live_instance_per_name ON instances (name) WHERE live",
+    """CREATE TABLE deployments (
+        id TEXT PRIMARY KEY,
+        instance TEXT NOT NULL REFERENCES instances (id) ON DELETE CASCADE,
+        document TEXT NOT NULL)""",
+    f"PRAGMA user_version = {FORMAT}",
+)
+
+
+class Ledger:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def add(self, instance: Instance, deployment: Deployment) -> None:
+        """Record a deployment, and its instance if that is new."""
+        with self._transaction() as database:
+            database.execute(
+                "INSERT INTO instances VALUES (?, ?, 1, ?) ON CONFLICT (id) DO NOTHING",
+                (instance.id, instance.name, instance.model_dump_json()),
+            )
+            database.execute(
+                "INSERT INTO deployments VALUES (?, ?, ?)",
+                (deployment.id, instance.id, deployment.model_dump_json()),
+            )
+
+    def withdraw(self, deployment: Deployment) -> None:
+        """Forget a deployment that never started, and its instance if it has no other."""
+        with self._transaction() as database:
+            database.execute("DELETE FROM deployments WHERE id = ?", (deployment.id,))
+            database.execute(
+                "DELETE FROM instances WHERE id NOT IN (SELECT instance FROM deployments)"
+            )
+
+    def update_instance(self, instance: Instance) -> None:
+        """An instance that has ended stays as it ended."""
+        with self._transaction() as database:
+            database.execute(
+                "UPDATE instances SET live = ?, document = ? WHERE id = ? AND live",
+                (instance.ended_at is None, instance.model_dump_json(), instance.id),
+            )
+
+    def update_deployment(self, deployment: Deployment) -> None:
+        with self._transaction() as database:
+            database.execute(
+                "UPDATE deployments SET document = ? WHERE id = ?",
+                (deployment.model_dump_json(), deployment.id),
+            )
+
+    def named(self, name: str) -> Instance | None:
+        """The newest instance of this name, live or not."""
+        return next(iter(self._instances("WHERE name = ? ORDER BY rowid DESC LIMIT 1", name)), None)
+
+    def live(self) -> list[Instance]:
+        return self._instances("WHERE live ORDER BY rowid")
+
+    def ended(self) -> list[Instance]:
+        """Newest first."""
+        return self._instances("WHERE NOT live ORDER BY rowid DESC")
+
+    def deployment_of(self, instance: Instance) -> Deployment:
+        with self._connection() as database:
+            row = database.execute(
+                "SELECT document FROM deployments WHERE instance = ? ORDER BY rowid DESC LIMIT 1",
+                (instance.id,),
+            ).fetchone()
+        if row is None:
+            raise LabError(f"The instance {instance.name!r} could not start.", "Create it again.")
+        return Deployment.model_validate_json(row[0])
+
+    def _instances(self, clause: str, *values: str) -> list[Instance]:
+        with self._connection() as database:
+            rows = database.execute(f"SELECT document FROM instances {clause}", values).fetchall()
+        return [Instance.model_validate_json(document) for (document,) in rows]
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._connection() as database, database:
+            database.execute("BEGIN IMMEDIATE")
+            yield database
+
+    @contextmanager
+    def _connection(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with closing(sqlite3.connect(self._path, BUSY_TIMEOUT_S, isolation_level=None)) as db:
+                if self._format(db) == 0:
+                    with db:
+                        db.execute("BEGIN IMMEDIATE")
+                        # Another process may have got here first.
+                        for statement in SCHEMA if self._format(db) == 0 else ():
+                            db.execute(statement)
+                yield db
+        except sqlite3.DatabaseError as error:
+            raise LabError(
+                f"The ledger {self._path} cannot be used: {error}.",
+                "If the disk is full, free some space. If the file is damaged, move it aside: "
+                "audit_billables finds running engines without it.",
+            ) from error
+
+    def _format(self, database: sqlite3.Connection) -> int:
+        found: int = database.execute("PRAGMA user_version").fetchone()[0]
+        if found > FORMAT:
+            raise LabError(
+                f"The ledger {self._path} has format {found}, and this version reads {FORMAT}.",
+                "Upgrade inferlab. The file was not changed.",
+            )
+        return found

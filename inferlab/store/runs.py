@@ -1,0 +1,82 @@
+"""Run folders: `run.json` from us; the job, the trials and their records from the agent."""
+
+import json
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from inferlab.agent.files import write_atomically
+from inferlab.agent.folder import JobFolder
+from inferlab.agent.jobs import Load
+from inferlab.agent.records import Calibration, Record, Trial, read_records, trial_paths
+from inferlab.core.errors import LabError
+from inferlab.core.nouns import Run
+
+FORMAT = 1
+_RUN_ID = re.compile(r"[\w-]{1,64}")
+
+Trials = list[tuple[Trial, list[Record]]]
+
+
+class RunStore:
+    def __init__(self, home: Path) -> None:
+        self._runs = home / "runs"
+
+    def folder(self, run: Run) -> JobFolder:
+        return JobFolder(self._runs / run.id)
+
+    def add(self, run: Run) -> None:
+        folder = self.folder(run).path
+        folder.mkdir(parents=True)
+        document = {"format": FORMAT, **run.model_dump(mode="json")}
+        write_atomically(folder / "run.json", json.dumps(document, indent=1).encode())
+
+    def withdraw(self, run: Run) -> None:
+        """Forget a run that never started."""
+        shutil.rmtree(self.folder(run).path, ignore_errors=True)
+
+    def ids(self) -> list[str]:
+        """Newest first."""
+        return sorted((path.parent.name for path in self._runs.glob("*/run.json")), reverse=True)
+
+    def get(self, run_id: str) -> Run:
+        path = self._runs / run_id / "run.json"
+        if not _RUN_ID.fullmatch(run_id) or not path.is_file():
+            raise LabError(f"There is no run {run_id[:80]!r}.", "list_runs shows their ids.")
+        try:
+            document = json.loads(path.read_bytes())
+            if (found := document["format"]) > FORMAT:
+                raise LabError(
+                    f"Run {run_id} has format {found}, and this version reads {FORMAT}.",
+                    "Upgrade inferlab. The run was not changed.",
+                )
+            return Run.model_validate({**document, "id": run_id})
+        except (ValueError, KeyError, TypeError) as error:
+            raise LabError(f"{path} is damaged.", "Restore it, or move the run away.") from error
+
+    def calibration(self, run: Run) -> Calibration:
+        path = self.folder(run).calibration
+        if not path.exists():
+            return Calibration()
+        return msgspec.json.decode(path.read_bytes(), type=Calibration)
+
+    def levels(self, run: Run) -> Iterator[tuple[Load, Trials]]:
+        """Each load with its finished trials, ascending. Only one level is in memory at a time."""
+        folder = self.folder(run).trials
+        by_load: dict[Load, list[tuple[Trial, Path]]] = {}
+        try:
+            for number in sorted(int(path.stem) for path in folder.glob("[0-9]*[0-9].json")):
+                trial_path, records_path = trial_paths(folder, number)
+                trial = msgspec.json.decode(trial_path.read_bytes(), type=Trial)
+                by_load.setdefault(trial.load, []).append((trial, records_path))
+            for load in sorted(
+                by_load, key=lambda x: (x.input_tokens or 0, x.users or x.rate or 0)
+            ):
+                yield load, [(trial, read_records(path)) for trial, path in by_load[load]]
+        except (OSError, ValueError, msgspec.DecodeError) as error:
+            raise LabError(
+                f"The records in {folder} are damaged: {error}.", "Restore them, or measure again."
+            ) from error

@@ -1,0 +1,170 @@
+"""Turns a workload into the loads, protocol and prompts of a job, or refuses it at once."""
+
+import math
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+
+from inferlab.agent.jobs import Arrival, AtRate, ClosedLoop, Load, Prompts, Replay, Search, Sweep
+from inferlab.agent.load.requests import MARKERS, least_tokens
+from inferlab.analysis.summary import targets_of
+from inferlab.core import limits
+from inferlab.core import workload as defaults
+from inferlab.core.errors import LabError
+from inferlab.core.workload import CapacityWorkload, SweepWorkload, Workload
+from inferlab.workloads.builtin import builtin_prompts, filler
+
+RATE_STEP = 1.05  # the precision of a search by rate
+LEAST_ARRIVALS = 4  # in a trial at the lowest rate that a search tries
+
+
+@dataclass(frozen=True)
+class LoadPlan:
+    protocol: ClosedLoop | AtRate | Replay
+    plan: Sweep | Search
+    prompts: Prompts
+    pause_s: float
+    max_in_flight: int
+
+    @property
+    def least_seconds(self) -> float:
+        """Its length if every request ended at once."""
+        if isinstance(self.protocol, Replay):
+            each_s = self.protocol.arrivals[-1].at_s
+        else:
+            each_s = self.protocol.seconds or 0.0
+        trials = len(self.plan.loads) * self.plan.repeats if isinstance(self.plan, Sweep) else 1
+        return trials * each_s + (trials - 1) * self.pause_s
+
+
+def plan_load(workload: SweepWorkload | CapacityWorkload) -> LoadPlan:
+    lengths: list[int | None] = [*sorted(set(workload.input_tokens or ()))]
+    if workload.prompts_file:
+        lengths = [None]
+    plan = (
+        _sweep(workload, lengths or [defaults.DEFAULT_INPUT_TOKENS])
+        if isinstance(workload, SweepWorkload)
+        else _search(workload, (lengths or [defaults.DEFAULT_INPUT_TOKENS])[0])
+    )
+    _check_size(plan)
+    return plan
+
+
+def check_context(plan: LoadPlan, output_tokens: int, context: int | None) -> None:
+    """Refuse what the engine would cut or reject. Users' prompts are counted later, on the host."""
+    if isinstance(plan.protocol, Replay):
+        need = max((a.input_tokens or 0) + a.output_tokens for a in plan.protocol.arrivals)
+        what = "The trace's longest request needs"
+    elif longest := max(load.input_tokens or 0 for load in plan.plan.loads):
+        need = longest + output_tokens
+        what = f"{longest} input and {output_tokens} output tokens need"
+    else:
+        prompt = max(plan.prompts.cycle, key=lambda each: least_tokens(each.messages))
+        need = least_tokens(prompt.messages) + output_tokens
+        what = f"The prompt on line {prompt.line} and {output_tokens} output tokens need at least"
+    if context is not None and need > context:
+        raise LabError(
+            f"{what} {need} tokens, and the engine's context is {context} a request. It would "
+            "refuse the prompts or silently truncate them. No load was sent.",
+            f"Send shorter requests, or deploy with a context of {need} or more.",
+        )
+
+
+def _sweep(workload: SweepWorkload, lengths: list[int | None]) -> LoadPlan:
+    protocol: ClosedLoop | AtRate | Replay
+    repeats, pause_s = defaults.DEFAULT_REPEATS, 0.0
+    if workload.trace_file:
+        from inferlab.workloads.traces import read_trace
+
+        arrivals = [
+            Arrival(each.at_s / workload.trace_speed, each.input_tokens, each.output_tokens)
+            for each in read_trace(Path(workload.trace_file).expanduser())
+        ]
+        protocol, loads, repeats = Replay(arrivals), [Load()], 1
+        lengths = [arrival.input_tokens for arrival in arrivals]
+    elif workload.rates:
+        protocol = _at_rate(workload)
+        loads = [Load(None, rate, n) for n in lengths for rate in sorted(set(workload.rates))]
+    else:
+        protocol = _closed_loop(workload)
+        users = sorted(set(workload.users or defaults.DEFAULT_USERS))
+        loads = [Load(count, None, length) for length in lengths for count in users]
+        if workload.burst:
+            protocol, repeats, pause_s = ClosedLoop(1), defaults.BURSTS, defaults.BURST_PAUSE_S
+    return LoadPlan(
+        protocol=protocol,
+        plan=Sweep(loads, workload.repeats or repeats),
+        prompts=_prompts(workload, lengths),
+        pause_s=pause_s if workload.pause_s is None else workload.pause_s,
+        max_in_flight=workload.max_in_flight or limits.MAX_USERS,
+    )
+
+
+def _search(workload: CapacityWorkload, length: int | None) -> LoadPlan:
+    protocol: ClosedLoop | AtRate
+    if top := workload.max_rate:
+        protocol = _at_rate(workload)
+        steps = max(0, int(math.log(top * protocol.seconds / LEAST_ARRIVALS, RATE_STEP)))
+        lower = {float(f"{top / RATE_STEP**step:.3g}") for step in range(1, steps + 1)}
+        loads = [Load(None, rate, length) for rate in sorted({top, *lower})]
+    else:
+        protocol = _closed_loop(workload)
+        loads = [Load(users, None, length) for users in range(1, workload.max_users + 1)]
+    search = Search(loads, targets_of(workload))
+    return LoadPlan(protocol, search, _prompts(workload, [length]), 0.0, limits.MAX_USERS)
+
+
+def _closed_loop(workload: Workload) -> ClosedLoop:
+    if workload.seconds:
+        return ClosedLoop(seconds=workload.seconds)
+    return ClosedLoop(workload.requests_per_user or defaults.DEFAULT_REQUESTS_PER_USER)
+
+
+def _at_rate(workload: Workload) -> AtRate:
+    return AtRate(workload.seconds or defaults.DEFAULT_SECONDS, workload.arrival == "poisson")
+
+
+def _prompts(workload: Workload, lengths: list[int | None]) -> Prompts:
+    cycle = builtin_prompts()
+    if workload.prompts_file:
+        from inferlab.workloads.prompt_files import read_prompts
+
+        cycle = read_prompts(Path(workload.prompts_file).expanduser())
+    shared = workload.shared_prefix_tokens
+    if shared >= min((length for length in lengths if length), default=math.inf):
+        raise LabError(
+            "shared_prefix_tokens is part of a prompt's length, so it must be less than "
+            "input_tokens.",
+            "Raise input_tokens.",
+        )
+    return Prompts(
+        cycle=cycle,
+        seed=secrets.randbelow(MARKERS),  # never fixed, or a second run would measure the cache
+        system=workload.system_prompt,
+        filler=filler(max(length or 0 for length in lengths) + shared),  # no word is under a token
+        distinct=not workload.reuse_prompts,
+        shared_prefix_tokens=shared,
+    )
+
+
+def _check_size(plan: LoadPlan) -> None:
+    protocol, loads = plan.protocol, plan.plan.loads
+    repeats = plan.plan.repeats if isinstance(plan.plan, Sweep) else 1
+    if isinstance(plan.plan, Search):
+        loads = loads[-1:]
+    if isinstance(protocol, Replay):
+        requests = float(len(protocol.arrivals))
+    elif isinstance(protocol, AtRate):
+        requests = sum(load.rate or 0 for load in loads) * protocol.seconds
+    else:
+        requests = sum(load.users or 0 for load in loads) * (protocol.requests_per_user or 1)
+    for what, size, most in (
+        ("levels", len(loads), limits.MAX_LEVELS),
+        ("requests", requests * repeats, limits.MAX_REQUESTS),
+        ("seconds", plan.least_seconds, limits.MAX_RUN_SECONDS),
+    ):
+        if size > most:
+            raise LabError(
+                f"This run would take {size:,.0f} {what}, and the limit is {most:,.0f}.",
+                "Split it into several runs.",
+            )

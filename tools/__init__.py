@@ -1,0 +1,33 @@
+"""The MCP layer: schemas and words. Installed, this package is called `inferlab_mcp`."""
+
+from inferlab import __version__
+
+from . import deploy, measure, teardown, verify
+from .strict import StrictServer
+
+# Some clients keep only the first 512 characters, so the loop comes first and whole.
+INSTRUCTIONS = """\
+inferlab measures LLM serving engines. The loop: 1) create_instance starts an engine, or \
+attach_endpoint adopts a URL; 2) get_install_progress until ready; 3) verify_model_health; \
+4) run_concurrency_sweep; 5) get_run until done; 6) terminate_instance; 7) audit_billables until \
+clean. Long work goes on by itself: wait for it, never start it twice. Report each result's \
+findings with its numbers, and follow its next_step. Always end with 6 and 7.
+
+To compare engines or settings, keep the instance, change it with deploy_model, and repeat the \
+same sweep. A host does one deploy or measurement at a time. find_capacity gives the most load \
+that meets latency targets. With no model in mind, use HuggingFaceTB/SmolLM2-135M-Instruct, which \
+runs on any CPU. Null means unknown, never zero. Give the names of variables, never a secret's \
+value. An instance ends by itself at its deadline; update_instance moves it."""
+
+
+def build_server() -> StrictServer:
+    server = StrictServer(
+        "inferlab", instructions=INSTRUCTIONS, version=__version__, log_level="WARNING"
+    )
+    for stage in (deploy, verify, measure, teardown):
+        stage.tools.add_to(server)
+    return server
+
+
+def main() -> None:
+    build_server().run()

@@ -1,0 +1,139 @@
+"""Tools that start, adopt, change and watch instances."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from inferlab.core.results import InstanceList, InstanceResult, Logs
+from inferlab.core.settings import Settings
+from inferlab.engines import ENGINES
+from inferlab.lab import endpoints, instances
+from inferlab.lab.deployments import DEPLOYABLE
+
+from .toolset import DEFAULT_WAIT_S, Call, InstanceName, Toolset, WaitSeconds
+
+tools = Toolset()
+
+NewName = Annotated[str, Field(description="A name of your choice: letters, digits, . _ -")]
+ENGINE = Field(description="The serving engine.", json_schema_extra={"enum": [*DEPLOYABLE]})
+MODEL = Field(
+    description="A Hugging Face id (repo:QUANT for GGUF), an Ollama tag, or a GGUF's path. "
+    "HuggingFaceTB/SmolLM2-135M-Instruct runs anywhere."
+)
+EngineSettings = Annotated[
+    Settings | None, Field(description="A setting that the engine cannot honour is refused.")
+]
+Price = Annotated[
+    float | None, Field(description="The machine's price, for cost per million tokens.")
+]
+TTL = Field(description="Minutes from now until the instance ends by itself.")
+
+
+@tools(idempotent=True, open_world=True, always_ask=True)
+def create_instance(
+    call: Call,
+    name: NewName,
+    engine: Annotated[str, ENGINE],
+    model: Annotated[str, MODEL],
+    provider: Annotated[str, Field(description="Where it runs: local.")] = "local",
+    settings: EngineSettings = None,
+    usd_per_hour: Price = None,
+    ttl_minutes: Annotated[float, TTL] = instances.DEFAULT_TTL_MINUTES,
+    wait_s: WaitSeconds = DEFAULT_WAIT_S,
+) -> InstanceResult:
+    """Install and start an engine with a model. Repeating the call gives the same instance.
+    While state is installing, follow with get_install_progress."""
+    return instances.create(
+        call.lab,
+        call.wait(wait_s),
+        name=name,
+        engine=engine,
+        model=model,
+        settings=settings or Settings(),
+        provider=provider,
+        usd_per_hour=usd_per_hour,
+        ttl_minutes=ttl_minutes,
+    )
+
+
+@tools(destructive=True, idempotent=True, open_world=True, always_ask=True)
+def deploy_model(
+    call: Call,
+    instance: InstanceName,
+    engine: Annotated[str | None, ENGINE] = None,
+    model: Annotated[str | None, MODEL] = None,
+    settings: EngineSettings = None,
+    wait_s: WaitSeconds = DEFAULT_WAIT_S,
+) -> InstanceResult:
+    """Replace an instance's engine, model or settings, and keep its machine and deadline. An
+    argument left out stays as it is; settings is replaced whole."""
+    return instances.deploy(
+        call.lab, call.wait(wait_s), instance, engine=engine, model=model, settings=settings
+    )
+
+
+@tools(idempotent=True, open_world=True)
+def attach_endpoint(
+    call: Call,
+    name: NewName,
+    url: Annotated[str, Field(description="An OpenAI-compatible server, with or without /v1.")],
+    model: Annotated[str | None, Field(description="Needed if it serves several.")] = None,
+    engine: Annotated[
+        str | None, Field(description="Default: detected.", json_schema_extra={"enum": [*ENGINES]})
+    ] = None,
+    api_key_env: Annotated[
+        str | None, Field(description="Name of a variable (INFERLAB_KEY_*) with the API key.")
+    ] = None,
+    headers_env: Annotated[
+        dict[str, str] | None, Field(description="Extra headers: header -> variable's name.")
+    ] = None,
+    ca_file: Annotated[str | None, Field(description="PEM file of a private CA.")] = None,
+    usd_per_hour: Price = None,
+) -> InstanceResult:
+    """Adopt a server that is already running, to verify and measure it. inferlab never stops it."""
+    return endpoints.attach(
+        call.lab,
+        name=name,
+        url=url,
+        model=model,
+        engine=engine,
+        api_key_env=api_key_env,
+        headers_env=headers_env,
+        ca_file=ca_file,
+        usd_per_hour=usd_per_hour,
+    )
+
+
+@tools(read_only=True)
+def get_install_progress(
+    call: Call, instance: InstanceName, wait_s: WaitSeconds = DEFAULT_WAIT_S
+) -> InstanceResult:
+    """Wait for an install. Gives its timed stages, or the cause of its failure."""
+    return instances.progress(call.lab, call.wait(wait_s), instance)
+
+
+@tools(read_only=True)
+def list_instances(
+    call: Call,
+    include_terminated: Annotated[bool, Field(description="Also those that have ended.")] = False,
+) -> InstanceList:
+    """What exists, with each one's state, cost so far and deadline."""
+    return instances.list_all(call.lab, include_terminated)
+
+
+@tools(read_only=True)
+def get_logs(
+    call: Call,
+    instance: InstanceName,
+    lines: Annotated[int, Field(ge=1, le=500, description="The most lines to return.")] = 40,
+) -> Logs:
+    """The end of the engine's log, with the causes that it names. Works after teardown too."""
+    return instances.logs(call.lab, instance, lines)
+
+
+@tools(always_ask=True)
+def update_instance(
+    call: Call, instance: InstanceName, ttl_minutes: Annotated[float, TTL]
+) -> InstanceResult:
+    """Move an instance's deadline, earlier or later."""
+    return instances.update(call.lab, instance, ttl_minutes)

@@ -1,0 +1,72 @@
+"""Tools that start, read and cancel measurements."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from inferlab.core.results import RunList, RunResult
+from inferlab.core.workload import CapacityWorkload, SweepWorkload
+from inferlab.lab import measure, runs
+
+from .toolset import DEFAULT_WAIT_S, Call, InstanceName, Toolset, WaitSeconds
+
+tools = Toolset()
+
+RunId = Annotated[str, Field(description="The run's id.")]
+
+
+@tools(open_world=True)
+def run_concurrency_sweep(
+    call: Call,
+    instance: InstanceName,
+    workload: SweepWorkload,
+    wait_s: WaitSeconds = DEFAULT_WAIT_S,
+) -> RunResult:
+    """Measure throughput, latency and cost at each level of load: concurrent users (by count, by
+    seconds or in bursts), arrival rates, or a trace. If it is still running, call get_run."""
+    wait = call.wait(wait_s)
+    return runs.get(call.lab, wait, measure.start(call.lab, instance, workload))
+
+
+@tools(open_world=True)
+def find_capacity(
+    call: Call,
+    instance: InstanceName,
+    workload: CapacityWorkload,
+    wait_s: WaitSeconds = DEFAULT_WAIT_S,
+) -> RunResult:
+    """Search for the most users, or the highest rate, that meets latency and failure targets, and
+    confirm it by a repeat. The answer is in capacity. If it is still running, call get_run."""
+    wait = call.wait(wait_s)
+    return runs.get(call.lab, wait, measure.start(call.lab, instance, workload))
+
+
+@tools(read_only=True)
+def get_run(
+    call: Call,
+    run: RunId,
+    wait_s: WaitSeconds = DEFAULT_WAIT_S,
+    offset: Annotated[int, Field(ge=0, description="Levels to skip.")] = 0,
+    limit: Annotated[int | None, Field(ge=1, description="The most levels to return.")] = None,
+) -> RunResult:
+    """Wait for a run. Gives its levels so far, or its results and findings."""
+    result = runs.get(call.lab, call.wait(wait_s), run)
+    page = result.levels[offset:][:limit]
+    result.levels, result.levels_left_off = page, len(result.levels) - len(page)
+    return result
+
+
+@tools(idempotent=True)
+def cancel_run(call: Call, run: RunId) -> RunResult:
+    """Stop a run and keep what it has measured. The instance stays up."""
+    return runs.cancel(call.lab, run)
+
+
+@tools(read_only=True)
+def list_runs(
+    call: Call,
+    limit: Annotated[int, Field(ge=1, le=30, description="The most runs to return.")] = 20,
+    offset: Annotated[int, Field(ge=0, description="The last page's next_offset.")] = 0,
+) -> RunList:
+    """Runs, newest first. They outlive their instances."""
+    return runs.list_all(call.lab, limit, offset)

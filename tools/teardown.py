@@ -1,0 +1,28 @@
+"""Tools that end instances and prove it."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from inferlab.core.results import Audit, Teardown
+from inferlab.lab import teardown
+
+from .toolset import Call, InstanceName, Toolset
+
+tools = Toolset()
+
+
+@tools(destructive=True, idempotent=True, always_ask=True)
+def terminate_instance(call: Call, instance: InstanceName) -> Teardown:
+    """Save results and logs, end the instance, and read back that it is gone. An attached server
+    is only forgotten. Follow with audit_billables."""
+    return teardown.terminate(call.lab, instance)
+
+
+@tools(read_only=True)
+def audit_billables(
+    call: Call, provider: Annotated[str | None, Field(description="Default: all.")] = None
+) -> Audit:
+    """List all that still runs or bills, read from the machines and not from our records. Call it
+    last, and tell the user unless status is clean."""
+    return teardown.audit(call.lab, provider)

@@ -1,0 +1,126 @@
+"""Turns a plain function into a tool: arguments, progress, errors and size are handled here."""
+
+import inspect
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar
+
+import anyio.from_thread
+from mcp.server.mcpserver import Context, MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import ToolAnnotations
+from pydantic import Field
+from pydantic.fields import FieldInfo
+
+from inferlab.core.errors import LabError
+from inferlab.core.limits import MAX_WAIT_SECONDS
+from inferlab.core.results import Result
+from inferlab.core.signatures import FlatSignature
+from inferlab.core.workload import InputTokens
+from inferlab.lab.calls import call, explained
+from inferlab.lab.lab import Lab
+from inferlab.lab.waiting import Wait
+
+from .trim import trimmed
+
+F = TypeVar("F", bound=Callable[..., Result])
+
+DEFAULT_WAIT_S = 40.0  # clients give up on a call at 60 s
+PROGRESS_EVERY_S = 1.0
+# Unlike a permission rule, this travels with the tool, whatever the server is called.
+ALWAYS_ASK = {"anthropic/requiresUserInteraction": True}
+
+InstanceName = Annotated[str, Field(description="The instance's name.")]
+WaitSeconds = Annotated[
+    float,
+    Field(ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait. The work goes on afterwards."),
+]
+
+
+@dataclass(frozen=True)
+class Call:
+    """What a tool gets beside its arguments."""
+
+    lab: Lab
+    context: Context[Any, Any]
+
+    def wait(self, seconds: float) -> Wait:
+        started_at = time.monotonic()
+        last = ("", 0.0)
+
+        def report(doing: str, fraction: float | None) -> None:
+            nonlocal last
+            anyio.from_thread.check_cancelled()
+            elapsed_s = time.monotonic() - started_at
+            if doing != last[0] or elapsed_s - last[1] >= PROGRESS_EVERY_S:
+                last = (doing, elapsed_s)
+                message = doing if fraction is None else f"{doing} ({fraction:.0%})"
+                # Progress must only rise, and each stage starts again from nothing. Time rises.
+                anyio.from_thread.run(self.context.report_progress, elapsed_s, None, message)
+
+        return Wait(seconds, report)
+
+
+class Toolset:
+    def __init__(self) -> None:
+        self._tools: list[tuple[Callable[..., Result], ToolAnnotations, bool]] = []
+
+    def __call__(
+        self,
+        *,
+        read_only: bool = False,
+        destructive: bool = False,
+        idempotent: bool = False,
+        open_world: bool = False,
+        always_ask: bool = False,
+    ) -> Callable[[F], F]:
+        annotations = ToolAnnotations(
+            read_only_hint=read_only,
+            destructive_hint=destructive,
+            idempotent_hint=idempotent or read_only,
+            open_world_hint=open_world,
+        )
+
+        def declare(function: F) -> F:
+            self._tools.append((function, annotations, always_ask))
+            return function
+
+        return declare
+
+    def add_to(self, server: MCPServer) -> None:
+        for function, annotations, always_ask in self._tools:
+            server.add_tool(
+                _as_tool(function),
+                name=function.__name__,
+                description=" ".join((function.__doc__ or "").split()),
+                annotations=annotations,
+                meta=ALWAYS_ASK if always_ask else None,
+            )
+
+
+def _as_tool(function: Callable[..., Result]) -> Callable[..., Result]:
+    signature = FlatSignature(function, _annotation, skip=1)
+
+    def tool(context: Context[Any, Any], **arguments: Any) -> Result:
+        try:
+            result = call(lambda lab: function(Call(lab, context), **signature.gather(arguments)))
+        except LabError as error:
+            raise ToolError(str(error)) from None
+        except Exception as error:
+            # The SDK would hide the reason, and with it whether anything is billing.
+            logging.getLogger(__name__).exception("%s failed", function.__name__)
+            raise ToolError(str(explained(error))) from None
+        return trimmed(result)
+
+    context = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=Context)
+    signature.apply(tool, context, returns=inspect.signature(function).return_annotation)
+    return tool
+
+
+def _annotation(name: str, field: FieldInfo) -> Any:
+    kind: Any = field.annotation
+    if name == "input_tokens":
+        kind = InputTokens | kind
+    return Annotated[kind, *field.metadata, Field(description=field.description)]

@@ -1,0 +1,49 @@
+"""Keeps a result small enough for an assistant's context, and says what was left off."""
+
+from inferlab.core.results import InstanceList, Level, Reply, Result, RunResult
+
+MOST_BYTES = 8000
+_LEVEL_IDENTITY = {"rate", "input_tokens_asked", "doubts", "meets_targets"}
+_LEVEL_ESSENTIALS = _LEVEL_IDENTITY | {n for n, f in Level.model_fields.items() if f.is_required()}
+
+
+def trimmed(result: Result) -> Result:
+    if _fits(result):
+        return result
+    if isinstance(result, RunResult):
+        _trim_run(result)
+    elif isinstance(result, Reply):
+        whole = len(result.text) + len(result.reasoning)
+        while not _fits(result) and (result.text or result.reasoning):
+            longer = "reasoning" if len(result.reasoning) * 3 > len(result.text) else "text"
+            text = getattr(result, longer)
+            setattr(result, longer, text[: len(text) * 9 // 10])
+            result.chars_left_off = whole - len(result.text) - len(result.reasoning)
+    elif isinstance(result, InstanceList):
+        while not _fits(result) and result.instances:
+            result.instances.pop()
+            result.left_off += 1
+    return result
+
+
+def _trim_run(result: RunResult) -> None:
+    result.method.workload = {
+        name: value[:200] if isinstance(value, str) else value
+        for name, value in result.method.workload.items()
+    }
+    if _fits(result):
+        return
+    result.next_step = (
+        f"{result.next_step} Levels are shortened to fit: get_run with offset and limit gives "
+        "any of them in full."
+    )
+    result.levels = [
+        Level(**level.model_dump(include=_LEVEL_ESSENTIALS)) for level in result.levels
+    ]
+    while not _fits(result) and len(result.levels) > 1:
+        result.levels.pop()
+        result.levels_left_off += 1
+
+
+def _fits(result: Result) -> bool:
+    return len(result.model_dump_json().encode()) <= MOST_BYTES
