@@ -10,10 +10,12 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from mcp import Client
 
 from inferlab.cli import client_env, clients, jsonc
 from inferlab.cli.clients import CLIENTS, GATED_TOOLS, register
 from inferlab.core.errors import LabError
+from tools import build_server
 
 ROOT = Path(__file__).resolve().parents[1]
 SHIPPED = (".mcp.json", ".codex/config.toml", ".claude/settings.json", ".claude-plugin/plugin.json")
@@ -68,6 +70,24 @@ def test_the_shipped_codex_entry_is_the_registered_one_with_relative_paths():
     (shipped,) = read(".codex/config.toml")["mcp_servers"].values()
 
     assert shipped == printed("codex") | {"command": ".venv/bin/python", "args": ["server.py"]}
+
+
+@pytest.mark.anyio
+async def test_every_configured_approval_matches_the_servers_own_tools():
+    async with Client(build_server()) as client:
+        tools = (await client.list_tools()).tools
+    gated = {t.name for t in tools if (t.meta or {}).get("anthropic/requiresUserInteraction")}
+    read_only = {t.name for t in tools if t.annotations.read_only_hint}
+    name = clients.server_name()
+    claude = read(".claude/settings.json")["permissions"]
+    prompts = {tool: {"approval_mode": "prompt"} for tool in gated}
+
+    assert set(claude) == {"allow", "ask"}
+    assert set(claude["ask"]) == {f"mcp__{name}__{tool}" for tool in gated}
+    assert set(claude["allow"]) <= {f"mcp__{name}__{tool}" for tool in read_only - gated}
+    assert read(".codex/config.toml")["mcp_servers"][name]["tools"] == prompts
+    assert printed("codex")["tools"] == prompts
+    assert max(len(f"mcp__plugin_inferlab___{t.name}") for t in tools) + clients.LONGEST_NAME <= 64
 
 
 @pytest.mark.parametrize("client", CLIENTS)

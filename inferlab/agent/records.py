@@ -35,7 +35,6 @@ class Record(msgspec.Struct, omit_defaults=True, gc=False):
     first_s: float | None = None  # the first text, reasoning or tool-call delta
     first_answer_s: float | None = None  # the first that was not reasoning
     last_s: float | None = None
-    longest_gap_s: float | None = None
     chunks: int = 0  # events that held output
     reads: int = 0  # network reads that held output
     output_tokens: int = 0

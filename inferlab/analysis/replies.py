@@ -42,8 +42,8 @@ def _loop(dense: str) -> str | None:
             length = length + 1 if dense[place] == dense[place - period] else period
             fills = length >= LEAST_REPEATS * period and length >= LOOP_SHARE * size
             stuck = length >= FINAL_LOOP_REPEATS * period and length >= FINAL_LOOP_SHARE * size
-            unit = dense[place + 1 - period : place + 1]
-            # A table's rule is a loop too, and a reply may be cut off in the middle of one.
-            if fills or (stuck and place == size - 1 and unit.strip("-=|:_*#")):
-                return unit
+            if fills or (stuck and place == size - 1):
+                unit = dense[place + 1 - period : place + 1]
+                if unit.strip("-=|:_*"):  # a table's rule repeats too
+                    return unit
     return None

@@ -45,6 +45,7 @@ class RequestMaker:
         self._made = 0
         self._words = prompts.filler.split()
         self._filler = (0, "")
+        self._least: dict[int, int] = {}
         # Taken from the far end, so that it is not also the start of every prompt's own filler.
         shared_words = round(prompts.shared_prefix_tokens / TOKENS_PER_WORD)
         self._shared = " ".join(self._words[-shared_words:]) + "\n\n" if shared_words else ""
@@ -73,8 +74,9 @@ class RequestMaker:
         wire = self.route.request(
             f"{self.route.api_path}/chat/completions", b"%s,%s" % (start[:-1], fields[1:])
         )
-        least = least_tokens(self.prompts.cycle[place].messages) + words * 4 // 5
-        return Request(wire, place, output_tokens, least)
+        if place not in self._least:
+            self._least[place] = least_tokens(self.prompts.cycle[place].messages)
+        return Request(wire, place, output_tokens, self._least[place] + words * 4 // 5)
 
     def messages(self, place: int, words: int, marked: bool = True) -> list[dict[str, Any]]:
         first, *rest = self.prompts.cycle[place].messages

@@ -28,6 +28,8 @@ from .watch import CpuWatch, EngineWatch, LoopWatch, idle_cpu_share
 WARM_UP_TOKENS = 16
 STOP_POLL_S = 0.1
 SPARE_FILES = 64
+# A collection stalls every stream for milliseconds. At this size, only real garbage starts one.
+GC_THRESHOLD = 100_000
 
 
 async def measure(job: LoadJob, root: Path, folder: JobFolder, reporter: Reporter) -> str | None:
@@ -66,7 +68,8 @@ class Runner:
             self._reporter.stage("calibrate")
             await self._calibrate()
             self._reporter.stage("measure")
-            gc.freeze()  # the collector need not walk the prompts while tokens wait
+            gc.freeze()
+            gc.set_threshold(GC_THRESHOLD)
             await (self._sweep(plan) if isinstance(plan, Sweep) else self._search(plan))
         finally:
             self._save_calibration()
@@ -127,10 +130,10 @@ class Runner:
                 outcomes[record.failure] += 1
                 records.write(encode(record) + b"\n")
 
-            traffic = Traffic(self._job, self._maker, load, keep)
+            traffic = Traffic(self._job, self._maker, load, keep, self._calibrator.ending_bytes)
             with contextlib.closing(traffic):
                 await engine.start()
-                await traffic.open()
+                await traffic.prepare()
                 trial = await self._watched(traffic, engine, load, repeat)
         try:
             if trial.cut_short:

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import sys
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from time import perf_counter
@@ -16,6 +17,9 @@ from .requests import Request, RequestMaker
 OPENING_AT_ONCE = 64  # within a server's usual listen backlog
 OPENING_PATIENCE_S = 5.0
 SPARE_LINES = 8
+BUSY_STREAMS = 128  # with fewer, every token is read as it comes
+SENDS_BETWEEN_READS = 32
+ENDING_MARGIN_BYTES = 8  # "stop" is shorter than "length"
 PAUSE_AFTER_FAILURE_S = 0.1  # or a timed level would be spent hammering a server that says no
 CONNECT_FAILURES_TO_GIVE_UP = 3
 
@@ -24,7 +28,12 @@ class Traffic:
     """Sends one trial's requests. `keep` gets each record as its request ends."""
 
     def __init__(
-        self, job: LoadJob, maker: RequestMaker, load: Load, keep: Callable[[Record], None]
+        self,
+        job: LoadJob,
+        maker: RequestMaker,
+        load: Load,
+        keep: Callable[[Record], None],
+        ending_bytes: int,
     ) -> None:
         self.peak_in_flight = 0
         self.lines: list[Line] = []
@@ -32,28 +41,30 @@ class Traffic:
         self._maker = maker
         self._load = load
         self._keep = keep
+        # Linux tells of data that is already there when the mark is lowered. Others may not.
+        self._may_wait_bytes = ending_bytes - ENDING_MARGIN_BYTES if sys.platform == "linux" else 0
+        self._first_requests: list[Request] = []
+        self._turns = asyncio.Semaphore(SENDS_BETWEEN_READS)
         self._made = 0
         self._in_flight = 0
         self._origin = 0.0
 
-    async def open(self) -> None:
-        """Connect before the clock starts. A line that cannot yet tries again when it is used."""
+    async def prepare(self) -> None:
+        """Connect, and make the first requests, before the clock starts."""
         wanted = self._load.users or min(self._job.max_in_flight, SPARE_LINES)
         self.lines = [Line(self._maker.route) for _ in range(wanted)]
+        self._first_requests = [self._next_request() for _ in range(self._load.users or 0)]
         for start in range(0, wanted, OPENING_AT_ONCE):
             batch = self.lines[start : start + OPENING_AT_ONCE]
             opened = await asyncio.gather(*(line.open(OPENING_PATIENCE_S) for line in batch))
             if any(isinstance(outcome, str) for outcome in opened):
-                return
+                return  # each line tries again when it is used
 
     async def run(self, repeat: int) -> None:
         protocol = self._job.protocol
+        self._origin = perf_counter()
         if isinstance(protocol, ClosedLoop):
-            first_requests = [self._next_request() for _ in self.lines]
-            self._origin = perf_counter()
-            await run_all(
-                self._user(n, request, protocol) for n, request in enumerate(first_requests)
-            )
+            await run_all(self._user(user, protocol) for user in range(len(self.lines)))
         elif isinstance(protocol, Replay):
             await self._arrive(protocol.arrivals)
         else:
@@ -66,9 +77,15 @@ class Traffic:
         for line in self.lines:
             line.close()
 
-    async def _user(self, user: int, request: Request, protocol: ClosedLoop) -> None:
+    async def _user(self, user: int, protocol: ClosedLoop) -> None:
         sent = connect_failures = 0
         while True:
+            if len(self.lines) >= BUSY_STREAMS:
+                # Replies end together. Sending all their successors in one go would leave
+                # first tokens unread, and so stamped late.
+                async with self._turns:
+                    await asyncio.sleep(0)
+            request = self._next_request() if sent else self._first_requests[user]
             record = await self._send(self.lines[user], request, user=user)
             sent += 1
             if sent == protocol.requests_per_user:
@@ -83,7 +100,6 @@ class Traffic:
                     or self._made >= self._job.max_requests
                 ):
                     return
-            request = self._next_request()
 
     async def _arrive(self, arrivals: Iterable[Arrival]) -> None:
         idle = deque(self.lines)  # oldest first, so that none sits long enough to be closed
@@ -120,7 +136,6 @@ class Traffic:
             idle.append(line)
             room.release()
 
-        self._origin = perf_counter()
         try:
             for number, arrival in enumerate(arrivals):
                 request = self._maker.measured(number, arrival.input_tokens, arrival.output_tokens)
@@ -149,7 +164,8 @@ class Traffic:
     async def _send(
         self, line: Line, request: Request, user: int | None = None, due_s: float | None = None
     ) -> Record:
-        stream = ChatStream(request.output_tokens)
+        busy = (self._load.users or self._in_flight) >= BUSY_STREAMS
+        stream = ChatStream(request.output_tokens, self._may_wait_bytes if busy else 0)
         self._in_flight += 1
         self.peak_in_flight = max(self.peak_in_flight, self._in_flight)
         try:

@@ -37,7 +37,7 @@ class LoopWatch:
             self._lags.append(max(0.0, now - due))
             if len(self._lags) % 10 == 0:
                 for line in lines:
-                    line.close_if_lingering(now)
+                    line.tend(now)
 
     def seconds(self) -> float:
         return time.perf_counter() - self._started[0]

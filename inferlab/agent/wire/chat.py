@@ -1,35 +1,61 @@
 """Times and counts a chat stream as it arrives. This is the hot path: it runs for every token."""
 
+import re
 from codecs import BOM_UTF8
 
 from ..records import Failure, Record
-from .events import UNDECODABLE, Event, Usage, decode_event, decode_leniently, error_message
+from .events import (
+    UNDECODABLE,
+    Choice,
+    Delta,
+    Event,
+    Usage,
+    decode_event,
+    decode_leniently,
+    error_message,
+)
 from .response import Response
 from .sse import EventSplitter
 
 CHARS_PER_TOKEN = 4
 LONGEST_TOKEN_CHARS = 8  # on average; longer chunks hold several tokens
 MOST_TOKENS = 10**9  # a count outside 0..this is no count
+EVENTS_A_READ = 3  # at most, where events may gather
+CHUNK_FRAMING_BYTES = 5  # at least
 ABORTED = ("abort", "error")
+
+_PLAIN = rb"[ !#-\[\]-~]+"  # printable ASCII that JSON does not escape
+_PLAIN_TEXT = re.compile(_PLAIN).fullmatch
+_CONTENT = re.compile(rb'"content": ?"(%s)"' % _PLAIN).search
+_NOTHING = b"\0no shape yet"
 
 
 class ChatStream(Response):
-    def __init__(self, asked_tokens: int, keep_text: bool = False) -> None:
+    """Only the times of a reply's first and last tokens enter a figure.
+
+    So in between, a busy client may let a few events gather before it reads, which saves most of
+    its system calls. `may_wait_bytes` allows that. It must be less than the `ending_bytes` of this
+    server's replies, so that the end of a reply is seen at once, however early it comes.
+    """
+
+    def __init__(self, asked_tokens: int, may_wait_bytes: int = 0, keep_text: bool = False) -> None:
         super().__init__()
+        self.ending_bytes = 0  # from the event with the finish reason on
+        self._may_wait_bytes = may_wait_bytes
+        self._before_text = self._after_text = _NOTHING
         self.asked_tokens = asked_tokens
         self.text: list[str] | None = [] if keep_text else None
         self.reasoning: list[str] | None = [] if keep_text else None
         self.said_done = False
         self._splitter: EventSplitter | None = None  # None until the body shows itself a stream
         self._between_events = False
-        self._most_chunks = 2 * asked_tokens + 32
+        self._near_end = asked_tokens - EVENTS_A_READ
         self._chunks = 0
         self._reads = 0
         self._chars = 0
         self._first_at: float | None = None
         self._first_answer_at: float | None = None
-        self._last_at = 0.0
-        self._longest_gap = 0.0
+        self._last_at = -1.0
         self._first_chars = 0
         self._first_tokens: int | None = None
         self._reasoned = False
@@ -38,55 +64,77 @@ class ChatStream(Response):
         self._usage = Usage()
 
     def on_body(self, body: bytes) -> None:
-        # Engines write one event per HTTP chunk, which can then be decoded without splitting.
-        if self._between_events and body[:7] == b"data: {" and body[-3:] == b"}\n\n":
+        if not self._between_events:
+            self._split(body)
+        elif (
+            body.startswith(self._before_text)
+            and body.endswith(self._after_text)
+            and (
+                text := _PLAIN_TEXT(body, len(self._before_text), len(body) - len(self._after_text))
+            )
+        ):
+            # Nearly every event is the last one with another word in it, and needs no decoding.
+            self._count_chunk(text.end() - text.start())
+        elif not (body.startswith(b"data: {") and body.endswith(b"}\n\n")):
+            self._split(body)
+        else:
             try:
                 event = decode_event(body[6:])
-            except UNDECODABLE:
-                pass
+            except UNDECODABLE:  # several events, or an odd one
+                self._split(body)
             else:
-                self._take(event)
-                return
-        self._split(body)
+                self._take(event, len(body) + CHUNK_FRAMING_BYTES)
+                self._learn_shape(body, event)
 
-    def _take(self, event: Event) -> None:
+    def _learn_shape(self, body: bytes, event: Event) -> None:
+        """Remember what surrounds the text, if text is all that this event says."""
+        match = _CONTENT(body) if self.text is None and body.count(b'"content"') == 1 else None
+        if match and event == Event([Choice(Delta(match[1].decode()))]):
+            self._before_text, self._after_text = body[: match.start(1)], body[match.end(1) :]
+
+    def _take(self, event: Event, size: int) -> None:
         if event.choices:
             choice = event.choices[0]
             if (delta := choice.delta) is not None:
-                thought = delta.reasoning or delta.reasoning_content
-                if delta.content or thought or delta.tool_calls:
-                    self._take_output(delta.content or "", thought or "", event)
+                text, thought = delta.content, delta.reasoning or delta.reasoning_content
+                if text or thought or delta.tool_calls:
+                    self._take_output(text or "", thought or "", event, size)
             if choice.finish_reason:
                 self._finish_reason, self._finished_at = choice.finish_reason, self.now
+                self.wake_bytes = 1
+        if self._finish_reason:
+            self.ending_bytes += size
         if event.usage is not None:
             self._usage = event.usage
         if event.error:
             self.fail("stream", error_message(event.error))
 
-    def _take_output(self, content: str, thought: str, event: Event) -> None:
-        now = self.now
+    def _take_output(self, text: str, thought: str, event: Event, size: int) -> None:
         if self._first_at is None:
-            self._first_at, self._reads = now, 1
-            self._first_chars = len(content) + len(thought)
+            self._first_at, self._first_chars = self.now, len(text) + len(thought)
             self._first_tokens = _count(event.usage.completion_tokens) if event.usage else None
-        elif gap := now - self._last_at:
-            self._reads += 1
-            if gap > self._longest_gap:
-                self._longest_gap = gap
-        self._last_at = now
-        self._chars += len(content) + len(thought)
-        self._chunks += 1
         if thought:
             self._reasoned = True
-        if self._first_answer_at is None and (content or not thought):
-            self._first_answer_at = now
+        if self._first_answer_at is None and (text or not thought):
+            self._first_answer_at = self.now
             # A server with no reasoning parser leaves the thinking in the text.
-            self._reasoned |= content.lstrip().startswith("<think>")
+            self._reasoned |= text.lstrip().startswith("<think>")
+            self.wake_bytes = max(1, min(self._may_wait_bytes, int(size * (EVENTS_A_READ - 0.5))))
         if self.text is not None and self.reasoning is not None:
-            self.text.append(content)
+            self.text.append(text)
             self.reasoning.append(thought)
-        if self._chunks > self._most_chunks:
-            self.fail("overrun", f"the reply ran far past max_tokens={self.asked_tokens}")
+        self._count_chunk(len(text) + len(thought))
+
+    def _count_chunk(self, chars: int) -> None:
+        self._chars += chars
+        self._chunks += 1
+        if self.now != self._last_at:
+            self._last_at = self.now
+            self._reads += 1
+        if self._chunks >= self._near_end:
+            self.wake_bytes = 1  # the last token's time counts
+            if self._chunks > 2 * self.asked_tokens + 32:
+                self.fail("overrun", f"the reply ran far past max_tokens={self.asked_tokens}")
 
     def _split(self, body: bytes) -> None:
         if self.done:
@@ -112,13 +160,14 @@ class ChatStream(Response):
                 self.fail("stream", error_message(data))
             elif data.strip() == b"[DONE]":
                 self.said_done = True
+                self.ending_bytes += len(b"data: [DONE]\n\n") + CHUNK_FRAMING_BYTES
             elif data.strip():
                 try:
                     event: Event | None = decode_event(data)
                 except UNDECODABLE:
                     event = decode_leniently(data)
                 if event is not None:
-                    self._take(event)
+                    self._take(event, len(data) + len(b"data: \n\n"))
                 elif name in (b"", b"message"):
                     self.fail("malformed", f"an event is not a chat chunk: {error_message(data)}")
 
@@ -128,7 +177,7 @@ class ChatStream(Response):
         elif self._splitter is not None:
             self._take_events(self._splitter.finish())
         elif event := decode_leniently(bytes(self.body).removeprefix(BOM_UTF8)):
-            self._take(event)
+            self._take(event, 0)
         else:
             self.fail("malformed", f"the reply is not a chat stream: {error_message(self.body)}")
         self.conclude()
@@ -185,8 +234,6 @@ class ChatStream(Response):
         record.last_s = round(last_at - origin, 6)
         if self._first_answer_at is not None:
             record.first_answer_s = round(self._first_answer_at - origin, 6)
-        if self._reads > 1:
-            record.longest_gap_s = round(self._longest_gap, 6)
         if self._first_tokens:
             record.first_chunk_tokens = self._first_tokens
         elif unseen > max(1, record.output_tokens // 20):

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from ..jobs import Schema
-from .connection import LINGER_S, Line
+from .connection import SILENCE_S, Line
 from .response import Response
 from .route import Route
 
@@ -31,8 +31,8 @@ async def exchange_once(route: Route, request: bytes, response: Response, timeou
     line = Line(route)
     exchange = asyncio.ensure_future(line.exchange(request, response, timeout_s))
     try:
-        while not (await asyncio.wait([exchange], timeout=LINGER_S))[0]:
-            line.close_if_lingering(perf_counter())
+        while not (await asyncio.wait([exchange], timeout=SILENCE_S))[0]:
+            line.tend(perf_counter())
         exchange.result()
     finally:
         exchange.cancel()

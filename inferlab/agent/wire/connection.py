@@ -1,6 +1,7 @@
 """Connections that stamp the time as bytes arrive."""
 
 import asyncio
+import socket
 from time import perf_counter
 from typing import cast
 
@@ -10,7 +11,7 @@ from .route import Route
 
 CONNECT_TIMEOUT_S = 15.0
 IDLE_S = 1.0  # unused for this long, a connection may have been given up by the server
-LINGER_S = 0.25  # how long a stream may stay open after its [DONE]
+SILENCE_S = 0.25
 
 
 class Connection(asyncio.Protocol):
@@ -18,6 +19,7 @@ class Connection(asyncio.Protocol):
 
     def __init__(self) -> None:
         self._used = False
+        self._wake_bytes = 1
         self._opened_at = perf_counter()
         self._response: Response | None = None
         self._waiter: asyncio.Future[None] | None = None
@@ -32,6 +34,7 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self._socket = transport.get_extra_info("socket")
         # uvloop otherwise holds a write until the loop's turn ends, well after its time stamp.
         self._transport.set_write_buffer_limits(0)
 
@@ -44,7 +47,7 @@ class Connection(asyncio.Protocol):
         if self.open:
             self._transport.write(request)
         else:
-            self._wake()
+            self._settle()
         return waiter
 
     def data_received(self, data: bytes) -> None:
@@ -54,19 +57,28 @@ class Connection(asyncio.Protocol):
             self.close()  # such as a 408 on an idle connection
         elif response.feed(data, now):
             if response.reusable:
-                self._wake()
+                self.wake_at(1)
+                self._settle()
             else:
                 self.close()
+        elif response.wake_bytes != self._wake_bytes:
+            self.wake_at(response.wake_bytes)
+
+    def wake_at(self, size: int) -> None:
+        """Have the kernel hold back news of data until this many bytes have come."""
+        if size != self._wake_bytes and self.open:
+            self._wake_bytes = size
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, size)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._wake()
+        self._settle()
 
     def close(self) -> None:
         if self.open:
             self._transport.abort()
-        self._wake()
+        self._settle()
 
-    def _wake(self) -> None:
+    def _settle(self) -> None:
         if self._waiter is not None and not self._waiter.done():
             self._waiter.set_result(None)
         self._response = self._waiter = None
@@ -96,15 +108,14 @@ class Line:
         if self._connection is not None:
             self._connection.close()
 
-    def close_if_lingering(self, now: float) -> None:
-        """Give up on the HTTP ending of a stream that has said all it had to say."""
-        response = self._response
-        if (
-            isinstance(response, ChatStream)
-            and response.said_done
-            and now - response.now > LINGER_S
-        ):
-            self.close()
+    def tend(self, now: float) -> None:
+        """Called a few times a second, for a stream that has fallen silent."""
+        response, connection = self._response, self._connection
+        if isinstance(response, ChatStream) and connection and now - response.now > SILENCE_S:
+            response.wake_bytes = 1  # a short error event may be waiting in the socket
+            connection.wake_at(1)
+            if response.said_done:
+                connection.close()  # only the HTTP ending is missing
 
     async def exchange(self, request: bytes, response: Response, timeout_s: float) -> None:
         """Send `request` and fill in `response`. Whatever goes wrong is recorded in it."""

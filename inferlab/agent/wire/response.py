@@ -24,6 +24,7 @@ class Response:
         self.sent_at = 0.0
         self.now = 0.0  # when the bytes being read arrived; once done, when the last did
         self.resent = False
+        self.wake_bytes = 1  # how much may gather in the socket before it must be read
         self._head = b""
         self._parser = httptools.HttpResponseParser(self)
         self._parser.set_dangerous_leniencies(lenient_optional_cr_before_lf=True)

@@ -1,0 +1,211 @@
+"""inferlab beside `vllm-rs bench serve`, against a server that knows the truth.
+
+    python bench/load_generator.py [--rounds 3] [--requests-per-user 10]
+
+Linux only. It needs `cc`, and fetches the peer (vLLM's wheel, 215 MB) and its tokenizer once.
+CPU is that of every process that a client starts, from its launch to its printed result.
+"""
+
+import argparse
+import contextlib
+import ctypes
+import json
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import zipfile
+from pathlib import Path
+
+import httpx
+import platformdirs
+import psutil
+
+ROOT = Path(__file__).parents[1]
+CACHE = Path(os.environ.get("INFERLAB_CACHE") or platformdirs.user_cache_dir("inferlab")) / "bench"
+PEER_VERSION = "0.35.0"
+TOKENIZER = "https://huggingface.co/HuggingFaceTB/SmolLM2-135M-Instruct/resolve/main"
+TOKENS = 128
+PR_SET_CHILD_SUBREAPER = 36
+INFERLAB = [sys.executable, "-m", "inferlab.cli"]
+
+
+def fetch_peer():
+    peer, tokenizer = CACHE / f"vllm-rs-{PEER_VERSION}", CACHE / "tokenizer"
+    tokenizer.mkdir(parents=True, exist_ok=True)
+    if not peer.exists():
+        with tempfile.TemporaryDirectory() as folder:
+            pip = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "-d", folder]
+            subprocess.run([*pip, f"vllm=={PEER_VERSION}"], check=True)
+            peer.write_bytes(zipfile.ZipFile(next(Path(folder).iterdir())).read("vllm/vllm-rs"))
+        peer.chmod(0o755)
+    for name in ("tokenizer.json", "tokenizer_config.json", "config.json"):
+        if not (tokenizer / name).exists():
+            reply = httpx.get(f"{TOKENIZER}/{name}", follow_redirects=True, timeout=120)
+            (tokenizer / name).write_bytes(reply.raise_for_status().content)
+    return peer, tokenizer
+
+
+@contextlib.contextmanager
+def paced_server(folder):
+    program = folder / "paced_server"
+    subprocess.run(["cc", "-O2", "-o", program, ROOT / "tests/rig/paced_server.c"], check=True)
+    server = subprocess.Popen(
+        [program, "--ttft-ms", "100", "--itl-ms", "10"], stdout=subprocess.PIPE
+    )
+    try:
+        yield f"http://127.0.0.1:{int(server.stdout.readline())}", server.pid
+    finally:
+        server.kill()
+        server.wait()
+
+
+def run_tree(argv, server_pid):
+    """Its output, the CPU seconds of all that it started, and the deepest process's RSS in MB."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    memory, finished = [], threading.Event()
+
+    def others():
+        return [p for p in psutil.Process().children(recursive=True) if p.pid != server_pid]
+
+    def sample():
+        while not finished.wait(1.0):
+            with contextlib.suppress(psutil.Error, ValueError):
+                memory.append(max(others(), key=psutil.Process.create_time).memory_info().rss / 1e6)
+
+    threading.Thread(target=sample, daemon=True).start()
+    output = subprocess.run(list(map(str, argv)), check=True, capture_output=True).stdout
+    finished.set()
+    for orphan in others():  # our load process is detached, so it has come to us to be reaped
+        orphan.wait()
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    cpu_s = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return output, cpu_s, [mb for mb in memory if mb]
+
+
+def measure(client, url, server_pid):
+    httpx.post(f"{url}/reset", trust_env=False)
+    argv, read = client
+    output, cpu_s, memory = run_tree(argv, server_pid)
+    truth = httpx.get(f"{url}/stats", trust_env=False).json()
+    return read(output, truth) | {
+        "cpu_us_per_token": cpu_s / truth["tokens_sent"] * 1e6,
+        "streams_open": truth["peak_concurrent"],
+        "rss_mb_early": memory[len(memory) // 4],
+        "rss_mb_peak": max(memory),
+    }
+
+
+def ours(url, streams, requests):
+    def read(output, truth):
+        run = json.loads(output)
+        (level,) = run["levels"]
+        probes = run["method"]["unmeasured_output_tokens"]
+        assert level["output_tokens"] + probes == truth["tokens_sent"], "token counts differ"
+        # The server's window opens at our first probe. The level's own opens this much later.
+        trial = json.loads((Path(run["folder"]) / "trials/0001.json").read_text())
+        window_s = truth["window_s"] - (trial["started_at"] - truth["first_request_unix"])
+        return {
+            "ttft_p50_error_ms": level["ttft_p50_ms"] - truth["ttft_ms"]["p50"],
+            "ttft_p99_error_ms": level["ttft_p99_ms"] - truth["ttft_ms"]["p99"],
+            "throughput_error_%": (level["output_tok_s"] * window_s / level["output_tokens"] - 1)
+            * 100,
+        }
+
+    flags = f"--users {streams} --requests-per-user {requests} --repeats 1 --json"
+    lengths = f"--input-tokens {TOKENS} --output-tokens {TOKENS}"
+    return [*INFERLAB, "sweep", "paced", *flags.split(), *lengths.split()], read
+
+
+def peer(url, streams, requests, folder):
+    program, tokenizer = fetch_peer()
+    result = folder / "peer.json"
+
+    def read(output, truth):
+        figures = json.loads(result.read_text())
+        return {
+            "ttft_p50_error_ms": figures["median_ttft_ms"] - truth["ttft_ms"]["p50"],
+            "ttft_p99_error_ms": figures["p99_ttft_ms"] - truth["ttft_ms"]["p99"],
+        }
+
+    flags = f"""bench serve --backend openai-chat --base-url {url} --endpoint /v1/chat/completions
+        --model paced --dataset-name random --random-input-len {TOKENS} --random-output-len {TOKENS}
+        --num-prompts {streams * requests} --max-concurrency {streams} --num-warmups {streams}
+        --disable-tqdm --save-result"""
+    return [program, *flags.split(), "--tokenizer", tokenizer, "--result-filename", result], read
+
+
+def summarising_seconds(count, folder):
+    """The time to read and summarise a level of `count` records."""
+    import msgspec
+
+    from inferlab.agent.jobs import Load
+    from inferlab.agent.records import Calibration, Record, Trial, read_records
+    from inferlab.analysis.summary import summarise_run
+    from inferlab.core.nouns import Observed
+    from inferlab.core.workload import SweepWorkload
+
+    path, load = folder / "records.jsonl", Load(users=1000)
+    with path.open("wb") as file:
+        for n in range(count):
+            sent = n // 1000 * 1.4 + n * 7919 % 1000 / 1e5
+            first, last = sent + 0.1 + n * 104729 % 997 / 1e5, sent + 1.37
+            record = Record(sent, last, 128, n % 1000, 0, None, first, first, last, 128, 128, 128)
+            file.write(msgspec.json.encode(record) + b"\n")
+    times = []
+    for _ in range(3):
+        started = time.process_time()
+        measured = [(load, [(Trial(load, 0, 1, 1000), read_records(path))])]
+        summarise_run(measured, SweepWorkload(), Calibration(), Observed(), 1.0, "")
+        times.append(time.process_time() - started)
+    return min(times)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--requests-per-user", type=int, default=10)
+    parser.add_argument("--streams", type=int, nargs="+", default=[256, 1024])
+    options = parser.parse_args()
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    fetch_peer()
+    with tempfile.TemporaryDirectory() as name, paced_server(Path(name)) as (url, server_pid):
+        folder = Path(name)
+        os.environ |= {"INFERLAB_HOME": name, "VLLM_NO_USAGE_STATS": "1", "HF_HUB_OFFLINE": "1"}
+        subprocess.run([*INFERLAB, "attach", "paced", url], check=True, capture_output=True)
+        for streams in options.streams:
+            requests = options.requests_per_user
+            clients = {
+                "inferlab": ours(url, streams, requests),
+                "vllm-rs": peer(url, streams, requests, folder),
+            }
+            # Taking turns, so that a noisy minute falls on both.
+            rounds = [
+                {name: measure(client, url, server_pid) for name, client in clients.items()}
+                for _ in range(options.rounds)
+            ]
+            report(f"{streams} streams, {requests} requests each", rounds)
+        small, large = (summarising_seconds(count, folder) for count in (20_000, 200_000))
+        print(f"\nSummarising 200,000 records takes {large:.2f} s, {large / small:.1f} x 20,000.")
+
+
+def report(title, rounds):
+    print(f"\n{title}: median of {len(rounds)} rounds\n{'':22}{'inferlab':>10}{'vllm-rs':>10}")
+    for figure in rounds[0]["inferlab"]:
+        medians = [
+            f"{statistics.median(r[name][figure] for r in rounds):10.2f}"
+            for name in rounds[0]
+            if figure in rounds[0][name]
+        ]
+        print(f"{figure:22}{''.join(medians)}")
+    ratios = [r["inferlab"]["cpu_us_per_token"] / r["vllm-rs"]["cpu_us_per_token"] for r in rounds]
+    spread = f"({min(ratios):.2f} to {max(ratios):.2f})"
+    print(f"{'CPU ratio':22}{statistics.median(ratios):10.2f} {spread}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,98 @@
+import os
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path
+
+import platformdirs
+import pytest
+from hypothesis import settings
+from mcp import Client
+
+from inferlab.agent import processes
+from tests.rig.assistant import Assistant
+from tests.rig.chat_server import ChatServer
+from tests.rig.paced import PacedServer
+from tests.rig.programs import StandInEngine
+from tools import build_server
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+# Engines and the starter model are downloaded once, and kept between test runs.
+DOWNLOADS = Path(platformdirs.user_cache_dir("inferlab-tests"))
+CLOSED_WORLD = {
+    "AWS_ACCESS_KEY_ID": "testing",
+    "AWS_SECRET_ACCESS_KEY": "testing",
+    "AWS_SESSION_TOKEN": "testing",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "GOOGLE_APPLICATION_CREDENTIALS": os.devnull,
+    "NO_GCE_CHECK": "true",
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_UPDATE_CHECK": "1",
+    "OLLAMA_NO_CLOUD": "1",
+    "VLLM_NO_USAGE_STATS": "1",
+}
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(autouse=True)
+def home(request, tmp_path_factory, monkeypatch):
+    """A home of the test's own. Whatever it started is ended afterwards."""
+    folder = tmp_path_factory.mktemp("lab").resolve()
+    real = request.node.get_closest_marker("engines")
+    cache = DOWNLOADS if real else folder / "cache"
+    mine = {"INFERLAB_HOME": str(folder / "home"), "INFERLAB_CACHE": str(cache)}
+    for name, value in (CLOSED_WORLD | mine).items():
+        monkeypatch.setenv(name, value)
+    if not real:
+        monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+        for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+            monkeypatch.delenv(name)
+    yield folder / "home"
+    if (folder / "home").exists():
+        processes.end(folder)
+
+
+@pytest.fixture
+async def assistant():
+    async with Client(build_server()) as client:
+        yield Assistant(client)
+
+
+@pytest.fixture
+def closing():
+    with ExitStack() as stack:
+        yield stack.enter_context
+
+
+@pytest.fixture(scope="session")
+def paced_program(tmp_path_factory):
+    program = tmp_path_factory.mktemp("rig") / "paced_server"
+    source = Path(__file__).parent / "rig" / "paced_server.c"
+    subprocess.run(["cc", "-O2", "-o", program, source], check=True)
+    return program
+
+
+@pytest.fixture
+def paced(paced_program, closing):
+    """Starts a server that keeps its own record of what it delivered, and when."""
+    return lambda **options: closing(PacedServer(paced_program, **options))
+
+
+@pytest.fixture
+def chat_server(closing):
+    """Starts a server whose replies the test writes."""
+    return lambda *reply, **options: closing(ChatServer(*reply, **options))
+
+
+@pytest.fixture
+def stand_in(tmp_path, monkeypatch, paced_program):
+    """A quick `llama-server` on PATH, for tests of what surrounds an engine."""
+    engine = StandInEngine(tmp_path, paced_program)
+    monkeypatch.setenv("PATH", f"{engine.program.parent}{os.pathsep}{os.environ['PATH']}")
+    return engine

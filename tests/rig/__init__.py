@@ -1,0 +1,1 @@
+"""Stand-ins for what lies outside inferlab: servers, registries and engine programs."""

@@ -1,0 +1,24 @@
+"""`paced_server.c`, running."""
+
+import subprocess
+
+import httpx
+
+
+class PacedServer:
+    def __init__(self, program, ttft_ms=20, itl_ms=2, **options):
+        argv = [program]
+        for name, value in {"ttft_ms": ttft_ms, "itl_ms": itl_ms, **options}.items():
+            argv += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+        self.process = subprocess.Popen(argv, stdout=subprocess.PIPE)
+        self.url = f"http://127.0.0.1:{int(self.process.stdout.readline())}"
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.communicate()
+
+    def truth(self):
+        return httpx.get(f"{self.url}/stats", trust_env=False).json()

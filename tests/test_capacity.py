@@ -1,0 +1,97 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from inferlab.agent.jobs import Load
+from inferlab.agent.load.search import bracket, next_load
+from tests.rig.chat_server import Refusal, words
+
+pytestmark = pytest.mark.anyio
+
+
+def search(most, passes):
+    loads, verdicts = [Load(users) for users in range(1, most + 1)], {}
+    while load := next_load(loads, verdicts):
+        tried = verdicts.setdefault(load, [])
+        tried.append(passes(load.users, len(tried)))
+    return bracket(loads, verdicts)[0] + 1, verdicts
+
+
+@given(st.integers(1, 600), st.integers(0, 700))
+def test_the_search_finds_the_edge_in_few_trials_and_confirms_it(most, limit):
+    found, verdicts = search(most, lambda users, repeat: users <= limit)
+
+    assert found == min(most, limit)
+    assert found == 0 or verdicts[Load(found)] == [True, True]
+    assert sum(map(len, verdicts.values())) <= 2 * most.bit_length() + 2
+
+
+def test_a_load_that_passes_only_once_is_not_the_answer():
+    found, _ = search(64, lambda users, repeat: users <= (10 if repeat == 0 else 8))
+
+    assert found == 8
+
+
+async def capacity(assistant, server, **arguments):
+    await assistant.attach_endpoint(name="server", url=server.url, usd_per_hour=3.6)
+    quick = {"output_tokens": 8, "warmup": 0, "wait_s": 300}
+    return await assistant.find_capacity(instance="server", **quick | arguments)
+
+
+async def test_the_most_users_within_a_ttft_target_and_their_price(assistant, paced):
+    server = paced(slots=3, ttft_ms=20, itl_ms=100)
+
+    run = await capacity(assistant, server, max_ttft_ms=400, requests_per_user=1, percentile=100)
+
+    found = run.capacity
+    assert (found.outcome, found.users, found.limited_by) == ("found", 3, ["ttft"])
+    assert found.usd_per_mtok == pytest.approx(1000 / found.output_tok_s, rel=1e-3)
+    tried = [(level.users, level.repeats, level.meets_targets) for level in run.levels]
+    assert tried == [(1, 1, True), (2, 1, True), (3, 2, True), (4, 1, False)]
+
+
+async def test_not_even_one_is_an_answer(assistant, paced):
+    run = await capacity(assistant, paced(itl_ms=40), max_tpot_ms=5)
+
+    assert (run.state, run.capacity.outcome, run.capacity.users) == ("done", "none", None)
+    assert run.capacity.summary.startswith("Not even 1 user")
+
+
+async def test_more_than_the_most_tried_is_an_answer(assistant, paced):
+    run = await capacity(assistant, paced(), max_ttft_ms=60_000, max_users=6)
+
+    assert (run.capacity.outcome, run.capacity.users) == ("above_max", 6)
+
+
+async def test_failures_limit_capacity(assistant, chat_server):
+    active = set()
+
+    def two_at_once(chat):
+        if len(active) >= 2:
+            yield Refusal(429)
+        active.add(id(chat))
+        yield 0.5
+        active.remove(id(chat))
+        yield from words(chat)
+
+    run = await capacity(assistant, chat_server(two_at_once), requests_per_user=1)
+
+    assert (run.capacity.users, run.capacity.limited_by) == (2, ["failure_rate"])
+
+
+async def test_the_highest_rate(assistant, paced):
+    server = paced(slots=1, ttft_ms=100, itl_ms=0)
+
+    run = await capacity(
+        assistant,
+        server,
+        max_ttft_ms=600,
+        max_rate=40,
+        seconds=1,
+        arrival="constant",
+        percentile=100,
+    )
+
+    # It serves 10 a second. In one second at rate r, the last of them waits about r/10 - 1.
+    assert (run.capacity.outcome, run.capacity.users) == ("found", None)
+    assert 10 <= run.capacity.rate <= 16

@@ -1,0 +1,159 @@
+"""The MCP server as clients meet it."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import psutil
+import pytest
+from mcp import Client
+
+from inferlab.cli.commands import app
+from inferlab.cli.runner import COMMANDS
+from tests.rig.assistant import ROOT, Assistant, eventually, stdio_server
+
+pytestmark = pytest.mark.anyio
+
+READ_ONLY = {
+    "get_install_progress",
+    "list_instances",
+    "get_logs",
+    "get_run",
+    "list_runs",
+    "audit_billables",
+}
+DESTRUCTIVE = {"deploy_model", "terminate_instance"}
+OTHERS = {
+    "create_instance",
+    "attach_endpoint",
+    "update_instance",
+    "verify_model_health",
+    "query_model",
+    "run_concurrency_sweep",
+    "find_capacity",
+    "cancel_run",
+}
+
+
+def fields(schema):
+    for name, field in schema.get("properties", {}).items():
+        yield name, field
+        yield from fields(field)
+
+
+async def test_every_tool_is_annotated_described_flat_and_structured(assistant):
+    tools = (await assistant.client.list_tools()).tools
+
+    assert {tool.name for tool in tools} == READ_ONLY | DESTRUCTIVE | OTHERS
+    for tool in tools:
+        assert tool.annotations.read_only_hint is (tool.name in READ_ONLY)
+        assert tool.annotations.destructive_hint is (tool.name in DESTRUCTIVE)
+        assert tool.description and "findings" in tool.output_schema["properties"]
+        assert "$ref" not in json.dumps(tool.input_schema)
+        assert tool.input_schema["additionalProperties"] is False
+        assert [name for name, f in fields(tool.input_schema) if not f.get("description")] == []
+
+
+async def test_the_first_512_characters_of_the_instructions_teach_the_loop(assistant):
+    opening = assistant.client.instructions[:512]
+    loop = ["create_instance", "get_install_progress", "verify_model_health"]
+    loop += ["run_concurrency_sweep", "get_run", "terminate_instance", "audit_billables"]
+
+    assert sorted(loop, key=opening.index) == loop
+    assert "\n\n" in opening
+
+
+def test_next_steps_name_commands_that_exist():
+    assert set(COMMANDS) <= READ_ONLY | DESTRUCTIVE | OTHERS
+    assert set(COMMANDS.values()) <= {
+        c.name or c.callback.__name__ for c in app.registered_commands
+    }
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_a_waiting_call_reports_progress(paced, mode):
+    reports = []
+
+    async def note(progress, total, message):
+        reports.append((progress, message))
+
+    async with Client(stdio_server(), mode=mode) as client:
+        await Assistant(client).measure(paced(ttft_ms=400), users=[1, 2], progress_callback=note)
+
+    progress, messages = zip(*reports, strict=True)
+    assert list(progress) == sorted(set(progress))
+    assert any("2 users, repeat 1 of 1" in message for message in messages)
+
+
+async def test_a_sweep_outlives_a_server_whose_process_group_is_killed(stand_in, home):
+    async with Client(stdio_server()) as client:
+        assistant = Assistant(client)
+        await assistant.create_instance(**stand_in.arguments())
+        started = await assistant.sweep("box", users=[1, 2, 4], output_tokens=500, wait_s=0)
+        await eventually(lambda: list(home.glob("runs/*/trials/*")))
+        (server,) = (p for p in psutil.Process().children() if "server.py" in p.cmdline()[-1])
+        assert os.getpgid(server.pid) != os.getpgrp() and server.children() == []
+        os.killpg(os.getpgid(server.pid), signal.SIGKILL)
+
+    async with Client(stdio_server()) as client:
+        run = await Assistant(client).get_run(run=started.run, wait_s=120)
+
+    assert run.state == "done"
+    assert [(x.users, x.output_tokens) for x in run.levels] == [(1, 1000), (2, 2000), (4, 4000)]
+
+
+def test_the_inspector_accepts_the_schemas():
+    inspector = Path(sys.prefix, "inspector/node_modules/.bin/mcp-inspector")
+    if not inspector.exists():
+        pytest.skip("./project-setup.sh --test installs the Inspector")
+    server = [sys.executable, ROOT / "server.py"]
+
+    listed = subprocess.run(
+        [inspector, "--cli", *server, "--method", "tools/list", "--strict"],
+        env=os.environ | {"MCP_INSPECTOR_SECRET_STORE": "memory"},
+        capture_output=True,
+        text=True,
+    )
+
+    assert listed.returncode == 0, listed.stderr
+    assert len(json.loads(listed.stdout)["tools"]) == len(READ_ONLY | DESTRUCTIVE | OTHERS)
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """The working tree, committed to a repository of its own."""
+    copy = tmp_path_factory.mktemp("repository")
+    subprocess.run(["git", "init", "-q", copy], check=True)
+    git = ["git", "-C", copy, "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    subprocess.run([*git, "--work-tree", ROOT, "add", "-A"], check=True)
+    subprocess.run([*git, "commit", "-qm", "Test", "--no-gpg-sign"], check=True)
+    subprocess.run([*git, "checkout", "-q", "."], check=True)
+    return copy
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+async def test_installed_elsewhere_it_runs_a_sweep_and_adds_only_its_own_modules(
+    repository, tmp_path, paced, monkeypatch, source
+):
+    monkeypatch.chdir(tmp_path)
+    requirement = f"git+{repository.as_uri()}"
+    if source == "wheel":
+        subprocess.run([sys.executable, "-m", "build", "-wo", tmp_path, repository], check=True)
+        (requirement,) = tmp_path.glob("*.whl")
+        shipped = set(zipfile.ZipFile(requirement).namelist())
+        assert {str(p.relative_to(ROOT)) for p in ROOT.glob("inferlab/**/*.py")} <= shipped
+    programs = tmp_path / "venv" / "bin"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", programs.parent], check=True)
+    pip = [sys.executable, "-m", "pip", "--python", programs / "python"]
+    subprocess.run([*pip, "install", "-q", "--no-compile", requirement], check=True)
+
+    async with Client(stdio_server(programs / "inferlab-mcp")) as client:
+        run = await Assistant(client).measure(paced())
+
+    assert (run.state, run.levels[0].output_tokens) == ("done", 16)
+    (site,) = programs.parent.glob("lib/*/site-packages")
+    assert {"tools", "server", "tests"} & {path.stem for path in site.iterdir()} == set()
