@@ -1,6 +1,6 @@
 """inferlab beside `vllm-rs bench serve`, against a server that knows the truth.
 
-    python bench/load_generator.py [--rounds 3] [--requests-per-user 10]
+    python bench/load_generator.py [--rounds 5] [--requests-per-user 10]
 
 Linux only. It needs `cc`, and fetches the peer (vLLM's wheel, 215 MB) and its tokenizer once.
 CPU is that of every process that a client starts, from its launch to its printed result.
@@ -167,7 +167,7 @@ def summarising_seconds(count, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--requests-per-user", type=int, default=10)
     parser.add_argument("--streams", type=int, nargs="+", default=[256, 1024])
     options = parser.parse_args()
@@ -194,17 +194,17 @@ def main():
 
 
 def report(title, rounds):
-    print(f"\n{title}: median of {len(rounds)} rounds\n{'':22}{'inferlab':>10}{'vllm-rs':>10}")
+    def spread(values):
+        return f"{statistics.median(values):.2f} ({min(values):.2f} to {max(values):.2f})"
+
+    print(f"\n{title}: median and range of {len(rounds)} rounds\n{'':20}{'inferlab':34}vllm-rs")
     for figure in rounds[0]["inferlab"]:
-        medians = [
-            f"{statistics.median(r[name][figure] for r in rounds):10.2f}"
-            for name in rounds[0]
-            if figure in rounds[0][name]
-        ]
-        print(f"{figure:22}{''.join(medians)}")
+        names = [name for name in rounds[0] if figure in rounds[0][name]]
+        print(
+            f"{figure:20}", *(f"{spread([r[n][figure] for r in rounds]):34}" for n in names), sep=""
+        )
     ratios = [r["inferlab"]["cpu_us_per_token"] / r["vllm-rs"]["cpu_us_per_token"] for r in rounds]
-    spread = f"({min(ratios):.2f} to {max(ratios):.2f})"
-    print(f"{'CPU ratio':22}{statistics.median(ratios):10.2f} {spread}")
+    print(f"{'CPU ratio':20}{spread(ratios)}")
 
 
 if __name__ == "__main__":
