@@ -220,3 +220,29 @@ class FindFile(Command[FoundFile | None], frozen=True):
                 return FoundFile(str(path), path.stat().st_size, file.read(4))
         except (OSError, RuntimeError):
             return None
+
+
+class Output(Schema, frozen=True):
+    returncode: int | None  # None if it could not be started, or did not end in time
+    stdout: str
+    stderr: str
+
+
+class Execute(Command[Output], frozen=True):
+    """Run a short command to its end."""
+
+    argv: list[str]
+    stdin: str = ""
+    timeout_s: float = 40.0
+
+    def run(self, root: Path) -> Output:
+        try:
+            done = subprocess.run(
+                self.argv, input=self.stdin.encode(), capture_output=True, timeout=self.timeout_s
+            )
+        except subprocess.TimeoutExpired:
+            return Output(None, "", f"it did not end within {self.timeout_s:g} s")
+        except OSError as error:
+            return Output(None, "", f"{self.argv[0]}: {error.strerror}")
+        texts = (output[-65_536:].decode(errors="replace") for output in (done.stdout, done.stderr))
+        return Output(done.returncode, *texts)

@@ -30,7 +30,10 @@ ENGINE_PORTS = range(20_000, 32_000)
 
 class Gpu(Schema, frozen=True):
     name: str
-    memory_mib: int | None
+    memory_mib: int | None  # None where it shares the CPU's memory
+    capability: str | None = None  # such as "7.5"
+    memory_clock_mhz: int | None = None  # the highest
+    bus_width_bits: int | None = None
 
 
 class Facts(Schema, frozen=True):
@@ -41,6 +44,8 @@ class Facts(Schema, frozen=True):
     vector_instructions: list[str]
     memory_mib: int
     gpus: list[Gpu]
+    swap_mib: int | None = None
+    driver: str | None = None
 
 
 def read_facts() -> Facts:

@@ -82,6 +82,17 @@ class Address(Value):
         )
 
 
+class Runtime(Value):
+    """What a deployment's engine runs from."""
+
+    kind: Literal["binary", "environment", "docker"]
+    program: str | None = optional()  # on the host
+    python: str | None = optional()  # its interpreter: a path on the host, or a name in the image
+    image: str | None = optional()
+    container: str | None = optional()
+    patch: str | None = optional()  # the name of the patch that it was derived with
+
+
 class Deployment(Value):
     """One engine, model and settings on an instance. A change makes a new one."""
 
@@ -93,6 +104,7 @@ class Deployment(Value):
     address: Address
     settings: Settings | None = None  # None, like the rest, for a server that is not ours
     weights: Weights | None = None
+    runtime: Runtime | None = None
     command: str | None = None
     host: dict[str, Any] | None = None
     observed: Observed | None = None  # once it has been ready
