@@ -28,6 +28,11 @@ class Target(Schema, frozen=True):
 
 # Deploying
 
+JOB_MOUNT = "/inferlab"
+"""Where a job's containers see its folder."""
+SECRETS_FILE = "secrets.yaml"
+"""In a job's folder while its engine starts. It is JSON, which a reader of YAML also takes."""
+
 
 class Step(Schema, tag=True, frozen=True):
     stage: str  # consecutive steps with one name are timed as one stage
@@ -38,6 +43,16 @@ class InstallPackage(Step, frozen=True):
 
     package: str
     specs: list[str]  # in order of preference: the first that can be solved is used
+    prefix: str
+    cache: str
+
+
+class InstallPython(Step, frozen=True):
+    """Install a Python package into a private virtual environment."""
+
+    package: str
+    installs: list[list[list[str]]]  # for each `pip install`, arguments to try until one works
+    pythons: list[str]  # versions that will do: the first is fetched if the host has none
     prefix: str
     cache: str
 
@@ -63,6 +78,9 @@ class Run(Step, frozen=True):
     env: dict[str, str] = {}
     files: dict[str, str] = {}
     links: dict[str, str] = {}
+    unless: list[str] = []  # a command whose success means that there is nothing to do
+    container: bool = False  # argv is a `docker run`, to be labelled as this job's
+    failure: str | None = None  # what a status other than 0 means
 
 
 class Serve(Step, frozen=True):
@@ -73,6 +91,12 @@ class Serve(Step, frozen=True):
     ready_path: str
     env: dict[str, str] = {}
     secrets: dict[str, Secret] = {}
+    secrets_in_file: bool = False  # in SECRETS_FILE, and not in the environment
+    files: dict[str, str] = {}
+    links: dict[str, str] = {}
+    folders: list[str] = []  # to make first
+    search_path: str | None = None  # put at the front of PATH
+    container: bool = False
 
 
 class Call(Step, frozen=True):
@@ -89,7 +113,7 @@ class Observe(Step, frozen=True):
     paths: list[str]
 
 
-AnyStep = InstallPackage | Fetch | WriteGguf | Run | Serve | Call | Observe
+AnyStep = InstallPackage | InstallPython | Fetch | WriteGguf | Run | Serve | Call | Observe
 
 
 class DeployJob(Schema, tag=True, frozen=True):

@@ -1,4 +1,4 @@
-"""Finding and ending the processes that a job started.
+"""Finding and ending the processes and containers that a job started.
 
 Each carries its job's folder in an environment variable. Unlike a stored process id, that mark
 cannot come to mean a stranger, and it outlives the supervisor and the ledger.
@@ -13,7 +13,8 @@ from pathlib import Path
 
 import psutil
 
-from .jobs import Schema
+from . import containers
+from .jobs import SECRETS_FILE, Schema
 
 JOB_MARK = "INFERLAB_JOB"
 INSTANCE_MARK = "INFERLAB_INSTANCE"
@@ -27,10 +28,19 @@ class Process(Schema, frozen=True):
     name: str
     job: str
     instance: str
+    container: str | None = None  # its name, if this stands for a whole container
 
 
 def marked(folder: Path) -> list[Process]:
-    """Live processes of the jobs in or below `folder`, this one aside."""
+    """Containers and live processes of the jobs in or below `folder`, this process aside."""
+    contained = [
+        Process(each.pid, 0, f"container {each.name}", each.job, each.instance, each.name)
+        for each in containers.labelled(folder)
+    ]
+    return [*contained, *_marked(folder)]
+
+
+def _marked(folder: Path) -> list[Process]:
     found = []
     for process, group in _others():
         with contextlib.suppress(psutil.Error, OSError):
@@ -42,11 +52,11 @@ def marked(folder: Path) -> list[Process]:
 
 
 def end(folder: Path, groups: Collection[int] = ()) -> list[int]:
-    """End `groups` and every group with a marked member. Returns the ids of any survivors."""
+    """End `groups` and all that is marked or labelled. Returns the ids of any survivors."""
     doomed = set(groups)
     survivors: list[int] = []
     for signum, grace_s in ((signal.SIGTERM, TERM_GRACE_S), (signal.SIGKILL, KILL_GRACE_S)):
-        doomed |= {process.group for process in marked(folder)}
+        doomed |= {process.group for process in _marked(folder)}
         for group in doomed:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(group, signum)
@@ -54,12 +64,15 @@ def end(folder: Path, groups: Collection[int] = ()) -> list[int]:
         while (members := _members(doomed)) and time.monotonic() < give_up:
             time.sleep(0.05)
         survivors, doomed = list(members), set(members.values())
-    return survivors
+    (folder / SECRETS_FILE).unlink(missing_ok=True)
+    # Containers come last, when no client is left that could start another.
+    return [*survivors, *(each.pid for each in containers.remove(folder, TERM_GRACE_S))]
 
 
 def cpu_seconds(folder: Path) -> float:
     total = 0.0
-    for pid in _members({process.group for process in marked(folder)}):
+    groups = {process.group for process in _marked(folder)}
+    for pid in {*_members(groups), *containers.pids(folder)}:
         with contextlib.suppress(psutil.Error):
             total += sum(psutil.Process(pid).cpu_times()[:2])
     return total

@@ -14,7 +14,10 @@ from ..folder import JobFolder
 # An engine gets only these. The user's other variables may be secrets, or settings (OLLAMA_*,
 # LLAMA_ARG_*) that would change a result without appearing in its record.
 INHERITED = frozenset({"PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ", "TMPDIR"})
-INHERITED_PREFIXES = ("LC_", "SSL_CERT_", "CUDA_", "NVIDIA_", "HIP_", "ROCR_", "HSA_", "XDG_")
+INHERITED_PREFIXES = (
+    *("LC_", "SSL_CERT_", "XDG_", "DOCKER_"),
+    *("CUDA_", "NVIDIA_", "HIP_", "ROCR_", "HSA_"),
+)
 INHERITED_SUFFIXES = ("_PROXY", "_proxy", "_LIBRARY_PATH", "_CA_BUNDLE")
 
 
@@ -32,9 +35,10 @@ class Children:
     def start(
         self, argv: Sequence[str], env: Mapping[str, str], secrets: Mapping[str, str]
     ) -> "subprocess.Popen[bytes]":
+        """The values of `secrets` are kept out of the log."""
         marks = {name: os.environ[name] for name in (processes.JOB_MARK, processes.INSTANCE_MARK)}
         # SPT_NOENV keeps setproctitle, which Python engines use, from overwriting the marks.
-        environment = {**_inherited(), **env, **secrets, **marks, "SPT_NOENV": "1"}
+        environment = {**_inherited(), **env, **marks, "SPT_NOENV": "1"}
         with self._starting, self._folder.engine_log.open("ab") as log:
             if self._ending:
                 raise LabError("The job is ending.")
@@ -48,6 +52,12 @@ class Children:
             finally:
                 os.close(read_end)
                 os.close(write_end)
+
+    def succeeds(self, argv: Sequence[str]) -> bool:
+        """Ask a quick question, whose output nobody needs."""
+        with self._starting:
+            child = self._spawn(argv, os.environ, subprocess.DEVNULL, subprocess.DEVNULL)
+        return child.wait() == 0
 
     def end(self) -> list[int]:
         """End them all, and start no more. Returns the ids of any that survived."""

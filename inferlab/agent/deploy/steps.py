@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shlex
 import subprocess
 import time
@@ -9,13 +10,27 @@ from pathlib import Path
 
 import httpx
 
+from .. import containers
 from ..errors import LabError
 from ..facts import port_is_free
 from ..folder import JobFolder
-from ..jobs import AnyStep, Call, DeployJob, Fetch, InstallPackage, Observe, Run, Serve, WriteGguf
+from ..jobs import (
+    SECRETS_FILE,
+    AnyStep,
+    Call,
+    DeployJob,
+    Fetch,
+    InstallPackage,
+    InstallPython,
+    Observe,
+    Run,
+    Serve,
+    WriteGguf,
+)
 from ..secrets import redact, resolve
 from ..wire.events import error_message
 from .children import Children, how_it_ended
+from .environments import install_python
 from .fetch import Progress, fetch
 from .packages import install_package
 
@@ -37,13 +52,16 @@ class Steps:
         match step:
             case InstallPackage():
                 self.outputs["package"] = install_package(step, self._progress)
+            case InstallPython():
+                version = install_python(step, self._run_installer, self._progress)
+                self._children.log(f"installed {step.package} {version}")
             case Fetch():
                 fetch(step, self._progress)
             case WriteGguf() if not Path(step.path).exists():
                 from .convert import write_gguf  # numpy is slow to load and seldom needed
 
                 write_gguf(step, self._progress)
-            case Run():
+            case Run() if not (step.unless and self._children.succeeds(step.unless)):
                 self._run(step)
             case Serve():
                 self._serve(step)
@@ -52,18 +70,33 @@ class Steps:
             case Observe():
                 self._observe(step)
 
-    def _run(self, step: Run) -> None:
+    def _prepare(self, step: Run | Serve) -> list[str]:
+        """Lay out the step's files, and return the command to start."""
+        folder = self._folder.path
+        for name in (*step.files, *step.links):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
         for name, text in step.files.items():
-            (self._folder.path / name).write_text(text)
+            (folder / name).write_text(text)
         for name, target in step.links.items():
-            (self._folder.path / name).symlink_to(target)
+            (folder / name).symlink_to(target)
         self._children.log(shlex.join(step.argv))
-        if returncode := self._children.start(step.argv, step.env, {}).wait():
+        if step.container:
+            return containers.claim(step.argv, folder, self._job.instance)
+        return step.argv
+
+    def _run_installer(self, argv: list[str]) -> int:
+        self._children.log(shlex.join(argv))
+        own_mirror = {name: value for name, value in os.environ.items() if name.startswith("PIP_")}
+        return self._children.start(argv, own_mirror, {}).wait()
+
+    def _run(self, step: Run) -> None:
+        if returncode := self._children.start(self._prepare(step), step.env, {}).wait():
             command = shlex.join([Path(step.argv[0]).name, *step.argv[1:2]])
-            raise LabError(f"`{command}` {how_it_ended(returncode)}.", READ_THE_LOG)
+            cause = f"{step.failure or ''} `{command}` {how_it_ended(returncode)}."
+            raise LabError(cause.strip(), READ_THE_LOG)
 
     def _serve(self, step: Serve) -> None:
-        self._children.log(shlex.join(step.argv))
+        argv = self._prepare(step)
         # Checked first, or whatever holds the port would answer the probe in the engine's place.
         if not port_is_free(step.port):
             raise LabError(
@@ -71,11 +104,28 @@ class Steps:
                 "Stop what listens there, or leave the port for inferlab to choose.",
             )
         secrets = {name: resolve(secret) for name, secret in step.secrets.items()}
-        self.engine = self._children.start(step.argv, step.env, secrets)
+        for folder in step.folders:
+            Path(folder).mkdir(parents=True, exist_ok=True)
+        env = dict(step.env)
+        if step.search_path:
+            env["PATH"] = os.pathsep.join([step.search_path, *os.get_exec_path()])
+        secrets_file = self._folder.path / SECRETS_FILE
+        if step.secrets_in_file:
+            secrets_file.touch(mode=0o600)
+            secrets_file.write_text(json.dumps(secrets))
+        else:
+            env |= secrets
+        try:
+            self.engine = self._children.start(argv, env, secrets)
+            self._await_ready(step.ready_path)
+        finally:
+            secrets_file.unlink(missing_ok=True)
+
+    def _await_ready(self, path: str) -> None:
         with self._client(timeout_s=5.0) as client:
             while True:  # the supervisor ends this if the engine dies or the deadline comes
                 with contextlib.suppress(httpx.TransportError):
-                    if client.get(step.ready_path).is_success:
+                    if client.get(path).is_success:
                         return
                 time.sleep(0.1)
 
