@@ -10,7 +10,7 @@ from inferlab.engines import ENGINES
 from inferlab.lab import endpoints, instances
 from inferlab.lab.deployments import DEPLOYABLE
 
-from .toolset import DEFAULT_WAIT_S, Call, InstanceName, Toolset, WaitSeconds
+from .toolset import DEFAULT_WAIT_S, Call, InstanceName, Provider, SshHost, Toolset, WaitSeconds
 
 tools = Toolset()
 
@@ -35,7 +35,8 @@ def create_instance(
     name: NewName,
     engine: Annotated[str, ENGINE],
     model: Annotated[str, MODEL],
-    provider: Annotated[str, Field(description="Where it runs: local.")] = "local",
+    provider: Provider = None,
+    host: SshHost = None,
     settings: EngineSettings = None,
     usd_per_hour: Price = None,
     ttl_minutes: Annotated[float, TTL] = instances.DEFAULT_TTL_MINUTES,
@@ -51,6 +52,7 @@ def create_instance(
         model=model,
         settings=settings or Settings(),
         provider=provider,
+        host=host,
         usd_per_hour=usd_per_hour,
         ttl_minutes=ttl_minutes,
     )

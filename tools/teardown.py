@@ -13,10 +13,14 @@ tools = Toolset()
 
 
 @tools(destructive=True, idempotent=True, always_ask=True)
-def terminate_instance(call: Call, instance: InstanceName) -> Teardown:
+def terminate_instance(
+    call: Call,
+    instance: InstanceName,
+    force: Annotated[bool, Field(description="Forget it even if its host is unreachable.")] = False,
+) -> Teardown:
     """Save results and logs, end the instance, and read back that it is gone. An attached server
     is only forgotten. Follow with audit_billables."""
-    return teardown.terminate(call.lab, instance)
+    return teardown.terminate(call.lab, instance, force)
 
 
 @tools(read_only=True)

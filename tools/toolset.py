@@ -33,6 +33,10 @@ PROGRESS_EVERY_S = 1.0
 ALWAYS_ASK = {"anthropic/requiresUserInteraction": True}
 
 InstanceName = Annotated[str, Field(description="The instance's name.")]
+Provider = Annotated[str | None, Field(description="local (the default) or ssh.")]
+SshHost = Annotated[
+    str | None, Field(description="For provider ssh: user@host, or a name from ~/.ssh/config.")
+]
 WaitSeconds = Annotated[
     float,
     Field(ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait. The work goes on afterwards."),

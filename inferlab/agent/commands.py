@@ -76,6 +76,8 @@ class Start(Command[None], frozen=True):
 
     def run(self, root: Path) -> None:
         folder = JobFolder(root / self.folder)
+        if folder.status.exists():
+            return  # a repeat of a start whose reply was lost
         with ExitStack() as opened:
             while (host_lock := acquire(root / HOST_LOCK, LOCK_PATIENCE_S)) is None:
                 if holder := WhoHolds().run(root):
@@ -85,7 +87,7 @@ class Start(Command[None], frozen=True):
             os.ftruncate(host_lock, 0)
             os.write(host_lock, msgspec.json.encode(holder))
             if (alive := acquire(folder.alive, LOCK_PATIENCE_S)) is None:
-                return  # a repeat of a start that went through
+                return
             opened.callback(os.close, alive)
             write_atomically(folder.job, msgspec.json.encode(self.job))
             write_atomically(folder.status, msgspec.json.encode(Status()))
@@ -138,16 +140,16 @@ class Stop(Command[list[int]], frozen=True):
 
 
 class SetDeadline(Command[float], frozen=True):
-    """Returns the deadline as it was read back."""
+    """In seconds from now, because two machines' clocks may differ. Returns what is read back."""
 
     instance_folder: str
-    at: float
+    in_s: float
 
     def run(self, root: Path) -> float:
         path = root / self.instance_folder / DEADLINE
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, repr(self.at).encode())
-        return float(path.read_text())
+        write_atomically(path, repr(time.time() + self.in_s).encode())
+        return float(path.read_text()) - time.time()
 
 
 class Log(Schema, frozen=True):

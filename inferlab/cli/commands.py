@@ -24,6 +24,8 @@ Name = Annotated[str, Argument(help="The instance's name.")]
 RunId = Annotated[str, Argument(help="The run's id.")]
 Detach = Annotated[bool, Option("--detach", help="Return at once; the work goes on.")]
 Price = Annotated[float | None, Option(help="The machine's price, for cost per million tokens.")]
+Provider = Annotated[str | None, Option(help="local (the default) or ssh.")]
+SshHost = Annotated[str | None, Option(help="user@host, or a name from ~/.ssh/config.")]
 Slots = Annotated[int | None, Option(help="Requests served at once. Default 4.")]
 Context = Annotated[int | None, Option(help="Tokens per request. Default 4096.")]
 Others = Annotated[
@@ -65,7 +67,8 @@ def create(
     name: Name,
     engine: Annotated[str, ENGINE],
     model: Annotated[str, MODEL] = STARTER_MODEL,
-    provider: Annotated[str, Option(help="Where it runs.")] = "local",
+    provider: Provider = None,
+    host: SshHost = None,
     slots: Slots = None,
     context: Context = None,
     others: Others = None,
@@ -83,6 +86,7 @@ def create(
             model=model,
             settings=_settings(slots, context, others) or Settings(),
             provider=provider,
+            host=host,
             usd_per_hour=usd_per_hour,
             ttl_minutes=ttl_minutes,
         )
@@ -210,9 +214,13 @@ def list_runs(
 
 
 @command("terminate")
-def terminate(lab: Lab, name: Name) -> Result:
+def terminate(
+    lab: Lab,
+    name: Name,
+    force: Annotated[bool, Option("--force", help="Forget it if its host is unreachable.")] = False,
+) -> Result:
     """End an instance, and check that it is gone."""
-    return teardown.terminate(lab, name)
+    return teardown.terminate(lab, name, force)
 
 
 @command("audit")

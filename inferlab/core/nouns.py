@@ -105,6 +105,8 @@ class Deployment(Value):
     settings: Settings | None = None  # None, like the rest, for a server that is not ours
     weights: Weights | None = None
     runtime: Runtime | None = None
+    needs_patch: bool | None = None
+    findings: list[Finding] = []  # of the checks that were run before it started
     command: str | None = None
     host: dict[str, Any] | None = None
     observed: Observed | None = None  # once it has been ready
@@ -116,9 +118,11 @@ class Instance(Value):
     provider: str
     created_at: float
     deadline: float | None  # None for a server that is not ours
+    host: str | None = None  # for provider ssh
     usd_per_hour: float | None = None
     ended_at: float | None = None
     end_reason: str | None = None
+    forgotten: bool = False  # ended in the ledger, with no word from its host
 
     @property
     def folder(self) -> str:

@@ -39,6 +39,7 @@ class InstanceRow(Value):
     instance: str
     state: InstanceState
     provider: str
+    host: str | None = optional()
     engine: str
     model: str
     url: str

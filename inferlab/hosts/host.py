@@ -4,8 +4,13 @@ from pathlib import PurePosixPath
 from typing import Protocol, TypeVar
 
 from inferlab.agent.commands import Command
+from inferlab.core.errors import LabError
 
 T = TypeVar("T")
+
+
+class UnreachableError(LabError):
+    """No word from a host. What runs there is unknown, and may be going on."""
 
 
 class Host(Protocol):
@@ -19,3 +24,6 @@ class Host(Protocol):
 
     def ask(self, command: Command[T]) -> T:
         """Carry out a command in the agent's folder there."""
+
+    def collect(self, folder: str) -> None:
+        """Bring a job's output so far to the same folder in the home on this machine."""

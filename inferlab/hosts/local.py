@@ -1,4 +1,4 @@
-"""This machine. The agent's root is the home itself, so a run's files need no copying."""
+"""This machine. The agent's root is the home itself, so there is nothing to collect."""
 
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -15,3 +15,6 @@ class LocalHost:
 
     def ask(self, command: Command[T]) -> T:
         return command.run(self.root)
+
+    def collect(self, folder: str) -> None:
+        pass

@@ -13,7 +13,7 @@ from inferlab.core.errors import LabError
 from inferlab.core.nouns import Finding, Observed
 from inferlab.core.results import Health, Reply
 from inferlab.core.workload import Question
-from inferlab.engines import ENGINES
+from inferlab.engines import ENGINES, GENERIC
 from inferlab.lab.endpoints import observe_now
 from inferlab.lab.lab import Lab
 from inferlab.lab.snapshots import Snapshot, ready
@@ -74,7 +74,7 @@ def _ask(lab: Lab, snapshot: Snapshot, question: Question) -> Answer:
     holder = host.ask(WhoHolds())
     if holder and holder.instance == snapshot.instance.name:
         raise holder.refusal()  # one more request would spoil the measurement under way
-    body = ENGINES[deployment.engine].dialect.body(
+    body = ENGINES.get(deployment.engine, GENERIC).dialect.body(
         deployment.served_model,
         temperature=question.temperature,
         fixed=False,

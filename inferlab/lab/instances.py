@@ -2,13 +2,15 @@
 
 import time
 
-from inferlab.agent.commands import ReadStatus, SetDeadline, Start, Stop, WhoHolds
-from inferlab.core.errors import LabError, unknown
+from inferlab.agent.commands import SetDeadline, Start, Stop, WhoHolds
+from inferlab.core.errors import LabError
 from inferlab.core.limits import MAX_TTL_MINUTES
 from inferlab.core.nouns import Deployment, Instance, check_name, check_price, new_id
 from inferlab.core.results import InstanceList, InstanceResult, Logs
 from inferlab.core.settings import Settings
+from inferlab.hosts.host import UnreachableError
 from inferlab.lab.deployments import Compiled, compile_deployment
+from inferlab.lab.jobs import JobView
 from inferlab.lab.lab import ENDPOINT, Lab
 from inferlab.lab.snapshots import Snapshot, details, last_lines, look, read_log, row
 from inferlab.lab.waiting import Wait
@@ -26,15 +28,15 @@ def create(
     engine: str,
     model: str,
     settings: Settings,
-    provider: str = "local",
+    provider: str | None = None,
+    host: str | None = None,
     usd_per_hour: float | None = None,
     ttl_minutes: float = DEFAULT_TTL_MINUTES,
 ) -> InstanceResult:
     """Safe to repeat: the same call finds the instance that it made, and retries a failed one."""
     check_name(name)
     check_price(usd_per_hour)
-    if provider == ENDPOINT or provider not in lab.providers:
-        raise unknown("provider", provider, [each for each in lab.providers if each != ENDPOINT])
+    provider = lab.provider_for(provider, host)
     deadline = _deadline(ttl_minutes)
     with lab.changing(name):
         existing = live_snapshot(lab, name)
@@ -45,6 +47,7 @@ def create(
                 provider=provider,
                 created_at=time.time(),
                 deadline=deadline,
+                host=host,
                 usd_per_hour=usd_per_hour,
             )
         else:
@@ -52,11 +55,14 @@ def create(
             refuse_other_settings(
                 name,
                 provider=(provider, instance.provider),
+                host=(host, instance.host),
                 engine=(engine, current.engine),
                 model=(model, current.model),
                 settings=(settings, current.settings),
                 usd_per_hour=(usd_per_hour, instance.usd_per_hour),
             )
+        if existing and existing.unreachable:
+            raise existing.unreachable
         if existing is None or existing.state == "failed" or existing.status is None:
             compiled = compile_deployment(lab, lab.host(instance), name, engine, model, settings)
             _start(lab, instance, compiled, existing.deployment if existing else None)
@@ -92,8 +98,7 @@ def deploy(
 def progress(lab: Lab, wait: Wait, name: str) -> InstanceResult:
     snapshot = look(lab, lab.instance(name))
     if snapshot.state == "installing":
-        host = lab.host(snapshot.instance)
-        wait.while_running(lambda: host.ask(ReadStatus(snapshot.folder)))
+        wait.while_running(JobView(lab, snapshot.instance, snapshot.folder).status)
         with lab.changing(name):  # or a teardown under way would read as a failure
             snapshot = look(lab, lab.instance(name))
     return details(lab, snapshot)
@@ -103,7 +108,8 @@ def update(lab: Lab, name: str, ttl_minutes: float) -> InstanceResult:
     deadline = _deadline(ttl_minutes)
     with lab.changing(name):
         instance = _ours(lab, name).instance
-        instance.deadline = lab.host(instance).ask(SetDeadline(instance.folder, deadline))
+        left_s = lab.host(instance).ask(SetDeadline(instance.folder, deadline - time.time()))
+        instance.deadline = time.time() + left_s
         lab.ledger.update_instance(instance)
     return details(lab, look(lab, instance))
 
@@ -123,6 +129,7 @@ def logs(lab: Lab, name: str, lines: int = 40) -> Logs:
     if snapshot.instance.provider == ENDPOINT:
         where = "An attached server's log is wherever its owner keeps it."
     else:
+        JobView(lab, snapshot.instance, snapshot.folder).save()
         where = f"The whole log is {lab.home / snapshot.folder / 'engine.log'}."
     return Logs(
         instance=name,
@@ -157,8 +164,10 @@ def _start(lab: Lab, instance: Instance, compiled: Compiled, replaced: Deploymen
     # The row comes first, so that nothing can run that the ledger does not know of.
     lab.ledger.add(instance, compiled.deployment)
     try:
-        host.ask(SetDeadline(instance.folder, instance.deadline or 0.0))
+        host.ask(SetDeadline(instance.folder, (instance.deadline or 0.0) - time.time()))
         host.ask(Start(instance.folder_of(compiled.deployment), compiled.job))
+    except UnreachableError:
+        raise  # it may have started, so the row stays
     except (LabError, OSError):
         lab.ledger.withdraw(compiled.deployment)
         raise

@@ -18,6 +18,7 @@ from inferlab.hosts.local import LocalHost
 from inferlab.providers.endpoint import EndpointProvider
 from inferlab.providers.local import LocalProvider
 from inferlab.providers.provider import Provider
+from inferlab.providers.ssh import SshProvider
 from inferlab.store.config import Config, load_config
 from inferlab.store.ledger import Ledger
 from inferlab.store.runs import RunStore
@@ -39,8 +40,10 @@ class Lab:
         self.ledger = Ledger(self.home / "ledger.sqlite")
         self.runs = RunStore(self.home)
         self.this_machine = LocalHost(self.home, PurePosixPath(self.cache))
+        self.ssh = SshProvider(self.home, self.cache)
         self.providers: dict[str, Provider] = {
             "local": LocalProvider(self.this_machine),
+            "ssh": self.ssh,
             ENDPOINT: EndpointProvider(self.this_machine),
         }
 
@@ -61,6 +64,16 @@ class Lab:
             return found
         names = [instance.name for instance in self.ledger.live()]
         raise unknown("instance", name, names, "Start one with create_instance or attach_endpoint.")
+
+    def provider_for(self, provider: str | None, host: str | None) -> str:
+        provider = provider or ("ssh" if host else "local")
+        if provider == ENDPOINT or provider not in self.providers:
+            raise unknown("provider", provider, [p for p in self.providers if p != ENDPOINT])
+        if (provider == "ssh") != bool(host):
+            raise LabError(
+                "host goes with provider ssh, and only with it.", "Give both or neither."
+            )
+        return provider
 
     def host(self, instance: Instance) -> Host:
         return self.providers[instance.provider].host(instance)

@@ -13,7 +13,8 @@ from inferlab.core.errors import LabError
 from inferlab.core.limits import MAX_REQUESTS
 from inferlab.core.nouns import Finding, Instance, Run, as_time, new_id
 from inferlab.core.workload import CapacityWorkload, SweepWorkload
-from inferlab.engines import ENGINES
+from inferlab.engines import ENGINES, GENERIC
+from inferlab.hosts.host import UnreachableError
 from inferlab.lab.endpoints import observe_now
 from inferlab.lab.lab import ENDPOINT, Lab
 from inferlab.lab.snapshots import ready
@@ -31,7 +32,7 @@ def start(lab: Lab, name: str, workload: SweepWorkload | CapacityWorkload) -> st
     Route(target)  # a missing key or CA file is refused now, not as a failed run
     observed = deployment.observed = observe_now(lab, deployment)
     check_context(plan, workload.output_tokens, observed.context)
-    engine = ENGINES[deployment.engine]
+    engine = ENGINES.get(deployment.engine, GENERIC)
     job = LoadJob(
         instance=name,
         target=target,
@@ -68,6 +69,8 @@ def start(lab: Lab, name: str, workload: SweepWorkload | CapacityWorkload) -> st
     lab.runs.add(run)
     try:
         host.ask(Start(run.folder, job))
+    except UnreachableError as error:  # it may have started, so the run stays
+        raise LabError(error.cause, f"Once it answers, see get_run(run={run.id!r}).") from error
     except (LabError, OSError):
         lab.runs.withdraw(run)
         raise

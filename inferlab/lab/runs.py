@@ -2,24 +2,26 @@
 
 import time
 
-from inferlab.agent.commands import ReadStatus, Stop
+from inferlab.agent.commands import Stop
 from inferlab.agent.folder import Status
 from inferlab.analysis.levels import MS
 from inferlab.analysis.stats import tidy
 from inferlab.analysis.summary import summarise_run
 from inferlab.core.errors import LabError
-from inferlab.core.nouns import Observed, Run, as_time
+from inferlab.core.nouns import Finding, Observed, Run, as_time
 from inferlab.core.results import Method, RunList, RunResult, RunRow, RunState
 from inferlab.core.workload import CapacityWorkload, SweepWorkload
-from inferlab.engines import ENGINES
+from inferlab.engines import ENGINES, GENERIC
+from inferlab.hosts.host import UnreachableError
 from inferlab.lab import snapshots
+from inferlab.lab.jobs import JobView, host_unreachable
 from inferlab.lab.lab import Lab
 from inferlab.lab.waiting import Wait, describe
 
 
 def get(lab: Lab, wait: Wait, run_id: str) -> RunResult:
     run = lab.runs.get(run_id)
-    wait.while_running(lambda: _status(lab, run))
+    wait.while_running(_job(lab, run).status)
     return _result(lab, run)
 
 
@@ -35,7 +37,7 @@ def list_all(lab: Lab, limit: int = 20, offset: int = 0) -> RunList:
     for run_id in ids[offset : offset + limit]:
         try:
             run = lab.runs.get(run_id)
-            rows.append(_row(run, _status(lab, run)))
+            rows.append(_row(run, _status(lab, run)[0]))
         except LabError as error:  # one bad folder must not hide the others
             unreadable.append(str(error))
     return RunList(
@@ -46,8 +48,21 @@ def list_all(lab: Lab, limit: int = 20, offset: int = 0) -> RunList:
     )
 
 
-def _status(lab: Lab, run: Run) -> Status | None:
-    return lab.host(run.instance).ask(ReadStatus(run.folder))
+def _job(lab: Lab, run: Run) -> JobView:
+    return JobView(lab, run.instance, run.folder)
+
+
+def _status(lab: Lab, run: Run, save: bool = False) -> tuple[Status | None, list[Finding]]:
+    """With no word from its host, a run is taken to be going on for as long as its instance is."""
+    try:
+        status = _job(lab, run).status()
+        if save:
+            _job(lab, run).save()  # after the status, so that a finished run has all its records
+    except UnreachableError as error:
+        instance = lab.ledger.with_id(run.instance.id)
+        gone = instance is None or instance.ended_at is not None
+        return Status("lost" if gone else "running"), [host_unreachable(error)]
+    return status, []
 
 
 def _row(run: Run, status: Status | None) -> RunRow:
@@ -65,7 +80,7 @@ def _row(run: Run, status: Status | None) -> RunRow:
 
 
 def _result(lab: Lab, run: Run) -> RunResult:
-    status = _status(lab, run)  # before the records, so that a finished run has them all
+    status, unreachable = _status(lab, run, save=True)
     kind = SweepWorkload if run.kind == "sweep" else CapacityWorkload
     workload = kind.model_validate(run.workload)
     calibration = lab.runs.calibration(run)
@@ -75,7 +90,7 @@ def _result(lab: Lab, run: Run) -> RunResult:
         calibration,
         run.deployment.observed or Observed(),
         run.instance.usd_per_hour,
-        ENGINES[run.deployment.engine].slots_setting,
+        ENGINES.get(run.deployment.engine, GENERIC).slots_setting,
     )
     several_lengths = len(summary.saturation) > 1
     result = RunResult(
@@ -85,7 +100,7 @@ def _result(lab: Lab, run: Run) -> RunResult:
         saturation_by_input_tokens={
             str(length): users for length, users in summary.saturation.items() if several_lengths
         },
-        findings=[*summary.findings, *run.findings],
+        findings=[*unreachable, *summary.findings, *run.findings],
         observed=run.deployment.observed,
         method=Method(
             workload=workload.model_dump(exclude_defaults=True),
@@ -124,8 +139,7 @@ def _explain_failure(lab: Lab, run: Run, status: Status | None, result: RunResul
         result.next_step = "The trials that had ended are kept. Start the run again."
         return
     result.error, result.next_step = status.cause, status.next_step
-    instance = lab.ledger.named(run.instance.name)
-    if instance is None or instance.id != run.instance.id:
+    if (instance := lab.ledger.with_id(run.instance.id)) is None:
         return
     snapshot = snapshots.look(lab, instance)
     ended = snapshot.status.ended_at if snapshot.status else None

@@ -3,14 +3,16 @@
 import time
 from dataclasses import dataclass
 
-from inferlab.agent.commands import ListProcesses, ReadLog, ReadStatus
+from inferlab.agent.commands import ListProcesses
 from inferlab.agent.folder import DEADLINE, Status
 from inferlab.analysis.deployments import deployment_findings
 from inferlab.core.errors import LabError
 from inferlab.core.nouns import Deployment, Finding, Instance, Observed, as_time
 from inferlab.core.results import InstanceResult, InstanceRow, InstanceState, StageTime
-from inferlab.engines import ENGINES
+from inferlab.engines import ENGINES, GENERIC
 from inferlab.engines.signatures import diagnose, readable
+from inferlab.hosts.host import UnreachableError
+from inferlab.lab.jobs import JobView, host_unreachable
 from inferlab.lab.lab import ENDPOINT, Lab
 
 START_GRACE_S = 15.0  # between a deployment's row and its job
@@ -26,6 +28,7 @@ class Snapshot:
     status: Status | None
     state: InstanceState
     error: str | None = None
+    unreachable: UnreachableError | None = None  # then the state is the last one known
 
     @property
     def folder(self) -> str:
@@ -42,10 +45,19 @@ class Snapshot:
 
 def look(lab: Lab, instance: Instance) -> Snapshot:
     deployment = lab.ledger.deployment_of(instance)
-    if instance.provider == ENDPOINT:
+    if instance.provider == ENDPOINT or instance.forgotten:
         return Snapshot(instance, deployment, None, "terminated" if instance.ended_at else "ready")
-    host, folder = lab.host(instance), instance.folder_of(deployment)
-    status = host.ask(ReadStatus(folder))
+    try:
+        return _look(lab, instance, deployment)
+    except UnreachableError as error:
+        last_known: InstanceState = "ready" if deployment.observed else "installing"
+        state = "terminated" if instance.ended_at else last_known
+        return Snapshot(instance, deployment, None, state, error.cause, unreachable=error)
+
+
+def _look(lab: Lab, instance: Instance, deployment: Deployment) -> Snapshot:
+    job = JobView(lab, instance, instance.folder_of(deployment))
+    status = job.status()
     if instance.ended_at:
         return Snapshot(instance, deployment, status, "terminated")
     if status is None and time.time() < deployment.created_at + START_GRACE_S:
@@ -54,14 +66,15 @@ def look(lab: Lab, instance: Instance) -> Snapshot:
         return Snapshot(instance, deployment, status, "installing")
     if status and status.state == "serving":
         if deployment.observed is None:
-            deployment.observed = _observe(deployment, status, host.ask(ReadLog(folder)).head)
+            deployment.observed = _observe(deployment, status, job.log().head)
             lab.ledger.update_deployment(deployment)
         return Snapshot(instance, deployment, status, "ready")
 
-    orphaned = bool(host.ask(ListProcesses(instance.folder)))
+    orphaned = bool(lab.host(instance).ask(ListProcesses(instance.folder)))
     due = (status and status.cause == DEADLINE) or time.time() >= (instance.deadline or 0)
     if due and not orphaned:
-        ended_at = status.ended_at if status and status.cause == DEADLINE else instance.deadline
+        save_output(lab, instance)
+        ended_at = min(instance.deadline or 0, time.time())
         instance = instance.model_copy(update={"ended_at": ended_at, "end_reason": AT_DEADLINE})
         lab.ledger.update_instance(instance)
         return Snapshot(instance, deployment, status, "terminated")
@@ -71,6 +84,8 @@ def look(lab: Lab, instance: Instance) -> Snapshot:
 def ready(lab: Lab, name: str) -> Snapshot:
     """The instance, if it can take requests."""
     snapshot = look(lab, lab.instance(name))
+    if snapshot.unreachable and snapshot.state != "terminated":
+        raise snapshot.unreachable
     if snapshot.state != "ready":
         why = snapshot.error or ""
         raise LabError(
@@ -80,12 +95,22 @@ def ready(lab: Lab, name: str) -> Snapshot:
     return snapshot
 
 
+def save_output(lab: Lab, instance: Instance) -> None:
+    """Bring an instance's log and runs to this machine, while its host can still be reached."""
+    if lab.host(instance) is lab.this_machine:
+        return
+    folders = [instance.folder_of(lab.ledger.deployment_of(instance))]
+    for folder in [*folders, *(run.folder for run in lab.runs.of(instance))]:
+        JobView(lab, instance, folder).save()
+
+
 def row(snapshot: Snapshot) -> InstanceRow:
     instance, deployment = snapshot.instance, snapshot.deployment
     return InstanceRow(
         instance=instance.name,
         state=snapshot.state,
         provider=instance.provider,
+        host=instance.host,
         engine=deployment.engine,
         model=deployment.model,
         url=deployment.address.url,
@@ -110,6 +135,9 @@ def details(lab: Lab, snapshot: Snapshot) -> InstanceResult:
         findings=[*causes, *deployment_findings(deployment)],
         next_step=_next_step(snapshot),
     )
+    if snapshot.unreachable:
+        result.findings.insert(0, host_unreachable(snapshot.unreachable))
+        result.next_step = snapshot.unreachable.next_step
     if causes:
         result.error = f"{result.error} {causes[0].summary}"
         result.next_step = f"{causes[0].next_step} Then call deploy_model, or terminate_instance."
@@ -120,7 +148,7 @@ def read_log(lab: Lab, snapshot: Snapshot) -> tuple[str, list[Finding]]:
     """The end of the engine's log, and the causes that it names."""
     if snapshot.instance.provider == ENDPOINT:
         return "", []
-    log = readable(lab.host(snapshot.instance).ask(ReadLog(snapshot.folder)).tail)
+    log = readable(JobView(lab, snapshot.instance, snapshot.folder).log().tail)
     return log, diagnose(log)
 
 
@@ -163,7 +191,7 @@ def why_it_ended(status: Status | None) -> str | None:
 
 
 def _observe(deployment: Deployment, status: Status, log: str) -> Observed:
-    engine = ENGINES[deployment.engine]
+    engine = ENGINES.get(deployment.engine, GENERIC)
     observed = engine.read_replies(status.outputs["replies"], deployment.served_model)
     observed = observed.over(engine.read_log(readable(log)))
     if package := status.outputs.get("package"):

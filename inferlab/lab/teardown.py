@@ -6,28 +6,36 @@ from contextlib import suppress
 from inferlab.agent.commands import Stop, WhoHolds
 from inferlab.core.errors import LabError, unknown
 from inferlab.core.nouns import Instance
-from inferlab.core.results import Audit, Billable, Teardown
+from inferlab.core.results import Audit, Teardown
+from inferlab.hosts.host import UnreachableError
 from inferlab.lab.lab import ENDPOINT, Lab
-from inferlab.lab.snapshots import look, stages
+from inferlab.lab.snapshots import look, save_output, stages
+from inferlab.providers.provider import Survey
 
 MOST_ITEMS = 24
+MOST_NOTES = 8
 AUDIT_NEXT = "Confirm that nothing is left with audit_billables."
 
 
-def terminate(lab: Lab, name: str) -> Teardown:
+def terminate(lab: Lab, name: str, force: bool = False) -> Teardown:
+    """With `force`, an instance whose host cannot be reached is forgotten."""
     with lab.changing(name):
         known = lab.ledger.named(name)
-        # The audit believes the machine, so whatever it finds can be ended, ledger or no ledger.
-        strays = [
-            Instance(id=item.id, name=name, provider=item.provider, created_at=0, deadline=None)
-            for item in _billables(lab, "local", [])
-            if item.instance == name and (known is None or item.id != known.id)
-        ]
-        summaries = [_end(lab, instance) for instance in strays]
-        if known is None and summaries:
-            return Teardown(instance=name, summary=summaries[0], next_step=AUDIT_NEXT)
+        strays = _end_strays(lab, name, known)
+        if known is None and strays:
+            return Teardown(instance=name, summary=strays[0], next_step=AUDIT_NEXT)
         instance = look(lab, lab.instance(name)).instance
-        summary = _end(lab, instance)
+        try:
+            summary = _end(lab, instance)
+        except UnreachableError as error:
+            if not force and instance.ended_at is None:
+                raise LabError(
+                    f"{error.cause} {name!r} was not terminated, and the machine may still bill.",
+                    f"{error.next_step} The engine ends by itself at its deadline. If the machine "
+                    "is gone for good, terminate with force.",
+                ) from error
+            instance.forgotten = instance.ended_at is None or instance.forgotten
+            summary = f"{error.cause} Nothing was checked there: the machine may still bill."
         if instance.ended_at is None:
             instance.ended_at, instance.end_reason = time.time(), "The instance was terminated."
             lab.ledger.update_instance(instance)
@@ -46,35 +54,45 @@ def audit(lab: Lab, provider: str | None = None) -> Audit:
     if provider is not None and provider not in auditable:
         raise unknown("provider", provider, auditable)
     known: list[Instance] = []
-    with suppress(LabError):  # the ledger only adds detail
-        known = lab.ledger.live()
-    items: list[Billable] = []
-    checked, unread = [], []
-    for name in [provider] if provider else auditable:
+    found = Survey()
+    try:
+        known = [*lab.ledger.live(), *lab.ledger.ended()]
+    except LabError as error:  # this machine can be read without it, and other hosts cannot
+        found += Survey(unread=[] if provider == "local" else [str(error)])
+    for name in [provider] if provider else lab.providers:
         try:
-            items += _billables(lab, name, known)
-            checked.append(name)
+            found += lab.providers[name].billables([i for i in known if i.provider == name])
         except (LabError, OSError) as error:
-            unread.append(f"{name} could not be read: {error}")
-    attached = [instance.name for instance in known if instance.provider == ENDPOINT]
-    not_ours = f"Attached servers are not ours, and are not audited: {', '.join(attached[:20])}."
+            found += Survey(unread=[f"{name} could not be read: {error}"])
     return Audit(
-        status="unknown" if unread else "leftovers" if items else "clean",
-        items=items[:MOST_ITEMS],
-        left_off=len(items[MOST_ITEMS:]),
-        checked=checked,
-        notes=[*unread, *([not_ours] if attached else [])],
-        next_step="End each item with terminate_instance." if items else None,
+        status="unknown" if found.unread else "leftovers" if found.items else "clean",
+        items=found.items[:MOST_ITEMS],
+        left_off=len(found.items[MOST_ITEMS:]),
+        checked=[provider] if provider else auditable,
+        notes=[*found.unread, *found.notes][:MOST_NOTES],
+        next_step="End each item with terminate_instance." if found.items else None,
     )
 
 
-def _billables(lab: Lab, provider: str, known: list[Instance]) -> list[Billable]:
-    return lab.providers[provider].billables([each for each in known if each.provider == provider])
+def _end_strays(lab: Lab, name: str, known: Instance | None) -> list[str]:
+    """The audit believes the machine, so what it finds here can be ended with no ledger row."""
+    local, found = lab.providers["local"], Survey()
+    with suppress(LabError):  # the audit reports that; it must not block another teardown
+        found = local.billables([])
+    return [
+        local.terminate(
+            Instance(id=item.id, name=name, provider="local", created_at=0, deadline=None)
+        )
+        for item in found.items
+        if item.instance == name and (known is None or item.id != known.id)
+    ]
 
 
 def _end(lab: Lab, instance: Instance) -> str:
     host = lab.host(instance)
     holder = host.ask(WhoHolds())
-    if holder and holder.instance == instance.name and not holder.deploying:
+    if holder and any(run.folder == holder.folder for run in lab.runs.of(instance)):
         host.ask(Stop(holder.folder, "its instance was terminated"))  # which saves its records
-    return lab.providers[instance.provider].terminate(instance)
+    summary = lab.providers[instance.provider].terminate(instance)
+    save_output(lab, instance)
+    return summary

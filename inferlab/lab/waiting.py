@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 
 from inferlab.agent.folder import Status
+from inferlab.hosts.host import UnreachableError
 
 FIRST_POLL_S = 0.03
 SLOWEST_POLL_S = 0.25
@@ -21,8 +22,15 @@ class Wait:
 
     def while_running(self, read: Callable[[], Status | None]) -> None:
         pause_s = FIRST_POLL_S
-        while (status := read()) and status.state == "running":
-            self._progress(*describe(status))
+        while True:
+            try:
+                status = read()
+            except UnreachableError:
+                self._progress("no word from the host; trying again", None)
+            else:
+                if status is None or status.state != "running":
+                    return
+                self._progress(*describe(status))
             if (left_s := self._ends_at - time.monotonic()) <= 0:
                 return
             time.sleep(min(pause_s, left_s))

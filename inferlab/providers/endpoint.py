@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from inferlab.core.nouns import Instance
-from inferlab.core.results import Billable
 from inferlab.hosts.host import Host
+from inferlab.providers.provider import Survey
 
 
 @dataclass(frozen=True)
@@ -18,5 +18,7 @@ class EndpointProvider:
     def terminate(self, instance: Instance) -> str:
         return "Forgotten. The server is not ours: it is still running, and may still bill."
 
-    def billables(self, known: Sequence[Instance]) -> list[Billable]:
-        return []
+    def billables(self, known: Sequence[Instance]) -> Survey:
+        names = ", ".join([instance.name for instance in known if not instance.ended_at][:20])
+        note = f"Attached servers are not ours, and are not audited: {names}."
+        return Survey(notes=[note] if names else [])

@@ -1,11 +1,24 @@
 """What every provider does. Each call is safe to repeat."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from inferlab.core.nouns import Instance
 from inferlab.core.results import Billable
 from inferlab.hosts.host import Host
+
+
+@dataclass(frozen=True)
+class Survey:
+    items: list[Billable] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    unread: list[str] = field(default_factory=list)  # why a part could not be read
+
+    def __add__(self, other: "Survey") -> "Survey":
+        return Survey(
+            self.items + other.items, self.notes + other.notes, self.unread + other.unread
+        )
 
 
 class Provider(Protocol):
@@ -15,5 +28,5 @@ class Provider(Protocol):
     def terminate(self, instance: Instance) -> str:
         """End it, read back that it is gone, and say what was done. What is gone is accepted."""
 
-    def billables(self, known: Sequence[Instance]) -> list[Billable]:
-        """What really runs. `known`, from the ledger, only adds prices and deadlines."""
+    def billables(self, known: Sequence[Instance]) -> Survey:
+        """What really runs. `known`, from the ledger, says where to look and adds prices."""

@@ -65,6 +65,9 @@ class Ledger:
         """The newest instance of this name, live or not."""
         return next(iter(self._instances("WHERE name = ? ORDER BY rowid DESC LIMIT 1", name)), None)
 
+    def with_id(self, instance_id: str) -> Instance | None:
+        return next(iter(self._instances("WHERE id = ?", instance_id)), None)
+
     def live(self) -> list[Instance]:
         return self._instances("WHERE live ORDER BY rowid")
 

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -13,7 +14,7 @@ from inferlab.agent.folder import JobFolder
 from inferlab.agent.jobs import Load
 from inferlab.agent.records import Calibration, Record, Trial, read_records, trial_paths
 from inferlab.core.errors import LabError
-from inferlab.core.nouns import Run
+from inferlab.core.nouns import Instance, Run
 
 FORMAT = 1
 _RUN_ID = re.compile(r"[\w-]{1,64}")
@@ -41,6 +42,14 @@ class RunStore:
     def ids(self) -> list[str]:
         """Newest first."""
         return sorted((path.parent.name for path in self._runs.glob("*/run.json")), reverse=True)
+
+    def of(self, instance: Instance) -> Iterator[Run]:
+        for run_id in self.ids():
+            if run_id < instance.id[:15]:  # ids begin with their time, to the second
+                return
+            with suppress(LabError):
+                if (run := self.get(run_id)).instance.id == instance.id:
+                    yield run
 
     def get(self, run_id: str) -> Run:
         path = self._runs / run_id / "run.json"

@@ -1,0 +1,47 @@
+"""Copying a job's output off its host, a piece at a time."""
+
+from pathlib import Path
+
+from .commands import Command
+from .folder import JobFolder
+from .jobs import Schema
+
+MOST_BYTES = 8 * 2**20
+
+
+class Piece(Schema, frozen=True):
+    name: str  # below the job's folder
+    content: bytes  # to be appended
+
+
+class ReadOutput(Command[list[Piece]], frozen=True):
+    """What the controller lacks of the files that only grow. Nothing, once it has it all."""
+
+    folder: str
+    sizes: dict[str, int]
+
+    def run(self, root: Path) -> list[Piece]:
+        job = JobFolder(root / self.folder)
+        files = [job.engine_log, job.agent_log]
+        for trial in sorted(job.trials.glob("[0-9]*[0-9].json")):
+            # A trial's own file says that it is whole, so its records go first.
+            files += [trial.with_suffix(".records.jsonl"), trial]
+        pieces, room = [], MOST_BYTES
+        for path in filter(Path.exists, files):
+            name = str(path.relative_to(job.path))
+            with path.open("rb") as file:
+                file.seek(self.sizes.get(name, 0))
+                content = file.read(-1 if path.suffix == ".json" else room)
+            if content or name not in self.sizes:
+                pieces.append(Piece(name, content))
+            if (room := room - len(content)) <= 0:
+                break
+        return pieces
+
+
+class ReadCalibration(Command[bytes | None], frozen=True):
+    folder: str
+
+    def run(self, root: Path) -> bytes | None:
+        path = JobFolder(root / self.folder).calibration
+        return path.read_bytes() if path.exists() else None

@@ -1,0 +1,42 @@
+"""Keeps a copy here of a remote job's folder, so that its results outlive its host."""
+
+from pathlib import Path
+
+import msgspec
+
+from inferlab.agent.commands import ReadStatus
+from inferlab.agent.files import making, write_atomically
+from inferlab.agent.folder import JobFolder
+from inferlab.agent.transfer import ReadCalibration, ReadOutput
+from inferlab.core.errors import LabError
+from inferlab.hosts.host import Host
+
+MOST_ROUNDS = 1000  # an engine may write its log as fast as we copy it
+
+
+def mirror(host: Host, folder: str, into: Path) -> None:
+    """Resumes wherever it was cut. The copy has a status only once it is final and whole."""
+    copy = JobFolder(into)
+    with making(copy.trials):
+        if copy.status.exists():
+            return
+        status = host.ask(ReadStatus(folder))
+        copy.trials.mkdir(exist_ok=True)
+        for _ in range(MOST_ROUNDS):
+            files = [*into.glob("*.log"), *copy.trials.iterdir()]
+            sizes = {str(path.relative_to(into)): path.stat().st_size for path in files}
+            if not (pieces := host.ask(ReadOutput(folder, sizes))):
+                break
+            for piece in pieces:
+                path = (into / piece.name).resolve()
+                if not path.is_relative_to(into):
+                    raise LabError(f"{host.label} sent a file from outside the job's folder.")
+                if path.suffix == ".json":
+                    write_atomically(path, piece.content)
+                else:
+                    with path.open("ab") as file:
+                        file.write(piece.content)
+        if calibration := host.ask(ReadCalibration(folder)):
+            write_atomically(copy.calibration, calibration)
+        if status and not status.active:
+            write_atomically(copy.status, msgspec.json.encode(status))

@@ -1,0 +1,38 @@
+"""Reading a job: from its host while it runs, and from the copy here once it has ended."""
+
+from dataclasses import dataclass
+
+from inferlab.agent.commands import Log, ReadLog, ReadStatus
+from inferlab.agent.folder import Status
+from inferlab.core.nouns import Finding, Instance
+from inferlab.hosts.host import Host, UnreachableError
+from inferlab.lab.lab import Lab
+
+
+@dataclass(frozen=True)
+class JobView:
+    lab: Lab
+    instance: Instance
+    folder: str
+
+    def status(self) -> Status | None:
+        return self._source().ask(ReadStatus(self.folder))
+
+    def log(self) -> Log:
+        return self._source().ask(ReadLog(self.folder))
+
+    def save(self) -> None:
+        self.lab.host(self.instance).collect(self.folder)
+
+    def _source(self) -> Host:
+        saved = (self.lab.home / self.folder / "status.json").exists()
+        return self.lab.this_machine if saved else self.lab.host(self.instance)
+
+
+def host_unreachable(error: UnreachableError) -> Finding:
+    return Finding(
+        code="host_unreachable",
+        summary=f"{error.cause} This is what was last known. Work there goes on by itself.",
+        evidence={},
+        next_step=error.next_step,
+    )

@@ -1,0 +1,60 @@
+"""Engines on the user's own or rented machines, reached over SSH."""
+
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from inferlab.core.errors import LabError
+from inferlab.core.nouns import Instance
+from inferlab.hosts.host import Host
+from inferlab.providers.machines import GONE, end_engines, running_engines
+from inferlab.providers.provider import Survey
+
+REMEMBERED_S = 24 * 3600  # for which a host is audited after its last instance has ended
+HOSTS_AT_ONCE = 16
+
+
+class SshProvider:
+    def __init__(self, home: Path, cache: Path) -> None:
+        self._home, self._cache = home, cache
+        self._hosts: dict[str, Host] = {}
+
+    def host(self, instance: Instance) -> Host:
+        return self.named(instance.host or "")
+
+    def named(self, host: str) -> Host:
+        from inferlab.hosts.ssh import SshHost
+
+        return self._hosts.setdefault(host, SshHost(host, self._home, self._cache))
+
+    def terminate(self, instance: Instance) -> str:
+        end_engines(self.host(instance), instance)
+        return f"{GONE} {_may_still_bill(instance)}"
+
+    def billables(self, known: Sequence[Instance]) -> Survey:
+        by_host: dict[str, list[Instance]] = {}
+        for instance in known:
+            if instance.ended_at is None or time.time() - instance.ended_at < REMEMBERED_S:
+                by_host.setdefault(instance.host or "", []).append(instance)
+        with ThreadPoolExecutor(HOSTS_AT_ONCE) as threads:
+            return sum(threads.map(self._survey, by_host.values()), Survey())
+
+    def _survey(self, instances: list[Instance]) -> Survey:
+        priced = max(instances, key=lambda instance: instance.usd_per_hour or 0)
+        try:
+            items = running_engines(self.host(priced), "ssh", instances)
+        except LabError as error:
+            # An ended instance was read back as gone, unless it was only forgotten.
+            if all(instance.ended_at and not instance.forgotten for instance in instances):
+                return Survey(notes=[f"{error.cause} {_may_still_bill(priced)}"])
+            return Survey(unread=[str(error)], notes=[_may_still_bill(priced)])
+        return Survey(items, notes=[_may_still_bill(priced)])
+
+
+def _may_still_bill(instance: Instance) -> str:
+    price = f" at ${instance.usd_per_hour:g} an hour" if instance.usd_per_hour else ""
+    return (
+        f"inferlab does not switch {instance.host} off: if it is rented, it may still be "
+        f"billing{price}. Stop it where you rented it."
+    )
