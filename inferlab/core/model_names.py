@@ -7,8 +7,8 @@ from inferlab.core.errors import LabError
 
 STARTER_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MODEL_CHOICES = (
-    "A model is the path of a GGUF file, a Hugging Face GGUF repository as owner/name:QUANT, an "
-    f"Ollama tag such as gemma3:1b, or the starter model {STARTER_MODEL}."
+    "A model is a Hugging Face repository as owner/name (owner/name:QUANT for GGUF), the path of "
+    f"a file or folder, an Ollama tag such as gemma3:1b, or the starter model {STARTER_MODEL}."
 )
 OLLAMA_REGISTRY = "registry.ollama.ai"
 _PART = r"[A-Za-z0-9_][\w.-]{0,95}"
@@ -54,7 +54,7 @@ class OllamaTag:
 
 
 def parse_model(name: str) -> ModelFile | HubModel | OllamaTag:
-    if name.startswith(("/", "./", "../", "~")) or name.lower().endswith(".gguf"):
+    if name.startswith(("/", "./", "../", "~")) or name.lower().endswith((".gguf", ".litertlm")):
         return ModelFile(name)
     if match := _HUB.fullmatch(name):
         return HubModel(match[1], match[2])

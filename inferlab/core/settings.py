@@ -8,6 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 from inferlab.core.errors import unknown
 from inferlab.core.limits import MAX_INPUT_TOKENS, MAX_USERS
 
+BUILT_IN = "built-in"  # a drafter that is part of the model's own weights
+IMAGE_NAME = r"^[A-Za-z0-9][A-Za-z0-9_./:@-]{0,254}$"
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _CREDENTIAL_NAME = re.compile(
     r"(^|_)(api_?keys?|key|(?<!per_)(?<![be]os_)token|hft|passw(or)?d|secrets?|credentials?)$"
@@ -18,8 +20,8 @@ _CREDENTIAL_VALUE = re.compile(
 )
 # Each would run a program that config.toml never allowed, or hide a process from the audit.
 _RESERVED_VARIABLE = re.compile(
-    r"PATH|BASH_ENV|LD_(PRELOAD|AUDIT)|DYLD_INSERT_LIBRARIES|GGML_BACKEND_PATH|PYTHON(PATH|HOME)"
-    r"|INFERLAB_.*"
+    r"PATH|BASH_ENV|LD_(PRELOAD|AUDIT)|DYLD_INSERT_LIBRARIES|GGML_BACKEND_PATH"
+    r"|PYTHON(PATH|HOME|USERBASE|WARNINGS|BREAKPOINT)|INFERLAB_.*"
 )
 
 
@@ -54,15 +56,19 @@ class Settings(Input):
         default=None, gt=0, le=1, description="Share of GPU memory."
     )
     cuda_graphs: bool | None = Field(default=None, description="False turns CUDA graphs off.")
-    drafter: str | None = Field(default=None, description="Draft model for speculative decoding.")
+    drafter: str | None = Field(
+        default=None, description="Draft model for speculative decoding, or built-in."
+    )
     runtime: Literal["binary", "environment", "docker"] | None = Field(
         default=None,
-        description="Default: the binary on PATH, else an environment that inferlab installs.",
+        description="Default: the binary on PATH, else an environment or image to suit.",
     )
     version: Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.+]*$")] | None = Field(
         default=None, description="Engine version; wins over what is on PATH."
     )
-    image: str | None = Field(default=None, description="Your own container image.")
+    image: Annotated[str, Field(pattern=IMAGE_NAME)] | None = Field(
+        default=None, description="Your own container image."
+    )
     binary: str | None = Field(
         default=None, description="Your own build; config.toml must list it."
     )
@@ -77,6 +83,9 @@ class Settings(Input):
     def asked(self) -> dict[str, Any]:
         """The settings that have a value."""
         return {name: value for name, value in self if value is not None and value not in ([], {})}
+
+    def changed(self, name: str) -> bool:
+        return bool(getattr(self, name) != type(self).model_fields[name].default)
 
     @field_validator("args", "env", mode="before")
     @classmethod

@@ -9,7 +9,9 @@ from inferlab.engines.engine import (
     Engine,
     Replies,
 )
+from inferlab.engines.litert_lm import LITERT_LM
 from inferlab.engines.llama_cpp import LLAMA_CPP
+from inferlab.engines.mistral_rs import MISTRAL_RS
 from inferlab.engines.ollama import OLLAMA
 from inferlab.engines.sglang import SGLANG
 from inferlab.engines.transformers import TRANSFORMERS
@@ -25,8 +27,10 @@ GENERIC = Engine(
     ),
     slots_setting="the server's limit on parallel requests",
 )
-# In the order in which they are tried on an unknown server.
-ENGINES = {e.name: e for e in (LLAMA_CPP, VLLM, SGLANG, OLLAMA, TRANSFORMERS, GENERIC)}
+ENGINES = {
+    e.name: e
+    for e in (LLAMA_CPP, OLLAMA, VLLM, SGLANG, MISTRAL_RS, TRANSFORMERS, LITERT_LM, GENERIC)
+}
 
 
 def engine_named(name: str) -> Engine:
@@ -36,4 +40,6 @@ def engine_named(name: str) -> Engine:
 
 
 def detect(replies: Replies) -> Engine:
-    return next((engine for engine in ENGINES.values() if engine.recognises(replies)), GENERIC)
+    # Other engines imitate Ollama's own paths, so it is tried last.
+    in_order = sorted(ENGINES.values(), key=lambda engine: engine is OLLAMA)
+    return next((engine for engine in in_order if engine.recognises(replies)), GENERIC)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
-from inferlab.agent.jobs import AnyStep, Body, Tokenizer
+from inferlab.agent.jobs import AnyStep, Body, Serve, Tokenizer
 from inferlab.core.nouns import Observed, Weights
 from inferlab.core.settings import Settings
 
@@ -46,24 +46,59 @@ class Site:
     program: str
     port: int  # free, and ours to use unless the user's own flags name another
     cache: PurePosixPath
+    gpus: int = 0  # that it may use
+    drafter: str | None = None  # the path of its weights
+    contained: bool = False
+    files: PurePosixPath = field(default_factory=PurePosixPath)  # where it finds a step's files
+
+    @property
+    def listen(self) -> str:
+        """A container's own loopback is out of reach, so its port is published on the host's."""
+        return "0.0.0.0" if self.contained else "127.0.0.1"
 
 
 @dataclass(frozen=True)
 class Launch:
-    steps: list[AnyStep]
-    port: int
+    serve: Serve
     served_model: str
-    command: str  # as a person would type it
+    then: Sequence[AnyStep] = ()  # once it answers
+
+
+@dataclass(frozen=True)
+class CondaPackage:
+    name: str
+
+
+@dataclass(frozen=True)
+class PythonPackage:
+    name: str
+    extras: str = ""
+    torch: str | None = None  # to install beside it, if it pins none itself
+
+
+@dataclass(frozen=True)
+class Image:
+    name: Callable[[str, int, str | None], str | None]  # from a version, GPUs and their capability
+    program: str
+
+
+COMMON_SETTINGS = frozenset(
+    {"slots", "context", "gpus", "runtime", "version", "image", "binary", "args", "env"}
+)
+# The weights are on disk before an engine starts, so it has nothing to ask or to tell anyone.
+HUB_QUIET = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
 
 
 @dataclass(frozen=True)
 class Launcher:
     program: str
-    package: str  # on conda-forge
     version: str  # installed unless another is asked for
-    formats: tuple[str, ...]  # of weights
+    formats: tuple[str, ...]  # of weights, the preferred first. With none, it finds its own
     honours: frozenset[str]  # settings
     launch: Callable[[Weights, Settings, Site], Launch]
+    package: CondaPackage | PythonPackage | None = None
+    image: Image | None = None
+    needs_gpu: bool = False  # its package does
 
 
 @dataclass(frozen=True)
@@ -114,6 +149,11 @@ def owned_by(owner: str) -> Callable[[Replies], bool]:
 def last(pattern: str, log: str) -> str | None:
     found = re.findall(pattern, log)
     return found[-1] if found else None
+
+
+def installed_version(log: str) -> str | None:
+    """Of the Python package that the agent installed, for an engine that never says its own."""
+    return last(r"(?m)^inferlab: installed \S+ (\S+)$", log)
 
 
 def last_int(pattern: str, log: str) -> int | None:

@@ -1,12 +1,25 @@
 """Command lines in which the user's own `args` win over generated flags."""
 
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 
-from inferlab.core.errors import LabError
+from inferlab.core.errors import LabError, unknown
+from inferlab.core.nouns import Weights
+from inferlab.core.settings import Settings
+from inferlab.engines.engine import Site
 
 Names = tuple[str, ...]
 """Every spelling of one flag. The first is the one that we write."""
+
+HOST = ("--host", "--hos", "--ho")  # Python's parsers take any unique start of a flag
+TORCH_DTYPES = {
+    "auto": "auto",
+    "half": "float16",
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "f32": "float32",
+}
 
 
 def given(args: Sequence[str], names: Names) -> str | None:
@@ -39,14 +52,62 @@ def with_args(generated: Mapping[Names, object], args: Sequence[str]) -> list[st
     return [*argv, *args]
 
 
-def check_address(host: str, port: int) -> None:
-    if host not in ("127.0.0.1", "localhost"):
+def port(args: Sequence[str], site: Site, names: Names = ("--port",)) -> int:
+    """The port that the engine will take, once its address has been checked."""
+    chosen = given_int(args, names, site.port)
+    check_address(given(args, HOST) or site.listen, chosen, site)
+    return chosen
+
+
+def check_address(host: str, port: int, site: Site) -> None:
+    if site.contained and host != site.listen:
+        raise LabError(
+            f"In a container, nothing could reach an engine that listens on {host!r}.",
+            "Leave the host out: its port is published on 127.0.0.1 only.",
+        )
+    if host not in (site.listen, "localhost"):
         raise LabError(
             f"Engines listen on 127.0.0.1 only, and not on {host!r}.",
             "Leave the host out. To serve others, run the engine yourself and use attach_endpoint.",
         )
     if not 0 < port < 65536:
         raise LabError(f"{port} is not a port.", "Use 1 to 65535, or leave the port out.")
+
+
+def refuse_other_weights(args: Sequence[str], names: Names) -> None:
+    if given(args, names) is not None:
+        raise LabError("args cannot name the weights: results would be mislabelled.", "Use model.")
+
+
+def served_name(args: Sequence[str], names: Names, weights: Weights) -> str:
+    return given(args, names) or re.sub(r"[^\w./:-]+", "-", weights.name).lstrip("-") or "model"
+
+
+def translated(setting: str, value: str | None, spellings: Mapping[str, str]) -> str | None:
+    """The engine's own word for a value, which may itself be given."""
+    if value is None or value in spellings.values():
+        return value
+    if value not in spellings:
+        raise unknown(setting, value, dict.fromkeys([*spellings, *spellings.values()]))
+    return spellings[value]
+
+
+def switch(name: str) -> Names:
+    return (f"--{name}", f"--no-{name}")
+
+
+def tensor_parallel(settings: Settings) -> int | None:
+    return settings.gpus if (settings.gpus or 0) > 1 else None
+
+
+def visible_gpus(settings: Settings) -> dict[str, str]:
+    if settings.gpus is None:
+        return {}
+    return {"CUDA_VISIBLE_DEVICES": ",".join(map(str, range(settings.gpus))) or "-1"}
+
+
+def cannot_honour(engine: str, setting: str, why: str) -> LabError:
+    return LabError(f"{engine} cannot honour the setting {setting}: {why}.", "Change or drop it.")
 
 
 def command_line(env: Mapping[str, str], argv: Sequence[str]) -> str:

@@ -5,30 +5,16 @@ import re
 from inferlab.core.errors import unknown
 from inferlab.core.nouns import Observed
 from inferlab.core.settings import Settings
-from inferlab.engines.engine import last, last_int
+from inferlab.engines import flags
+from inferlab.engines.engine import COMMON_SETTINGS, last, last_int
 
-SETTINGS = frozenset(
-    {
-        "slots",
-        "context",
-        "gpus",
-        "kv_dtype",
-        "cuda_graphs",
-        "runtime",
-        "version",
-        "binary",
-        "args",
-        "env",
-    }
-)
+SETTINGS = COMMON_SETTINGS | {"kv_dtype", "cuda_graphs"}
 _NOT_INSTRUCTIONS = {"LLAMAFILE", "OPENMP", "REPACK", "ACCELERATE", "KLEIDIAI", "AARCH64_REPACK"}
 _GPU_DEVICE = r"(?m)(?:\s-\s+|using device |device=)(CUDA|ROCm|Vulkan|SYCL|Metal|MTL)\d*\b"
 
 
 def environment(settings: Settings) -> dict[str, str]:
-    env = {}
-    if settings.gpus is not None:
-        env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(settings.gpus))) or "-1"
+    env = flags.visible_gpus(settings)
     if settings.cuda_graphs is False:
         env["GGML_CUDA_DISABLE_GRAPHS"] = "1"
     return env

@@ -1,9 +1,6 @@
 """llama.cpp's `llama-server`."""
 
-import re
-
 from inferlab.agent.jobs import Secret, Serve, Tokenizer
-from inferlab.core.errors import LabError
 from inferlab.core.nouns import Observed, Weights
 from inferlab.core.settings import Settings
 from inferlab.engines import flags, ggml
@@ -11,8 +8,10 @@ from inferlab.engines.engine import (
     MODELS,
     TEMPLATE_THINKING_OFF,
     TEMPLATE_THINKING_ON,
+    CondaPackage,
     Dialect,
     Engine,
+    Image,
     Launch,
     Launcher,
     Replies,
@@ -24,32 +23,36 @@ from inferlab.engines.engine import (
     text,
     whole,
 )
+from inferlab.engines.families import drafter_kind
 
 KV_DTYPES = ("f32", "f16", "bf16", "q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1")
 SLOTS = ("--parallel", "-np")
 ALIAS = ("--alias", "-a")
 OTHER_WEIGHTS = ("--model", "-m", "--model-url", "-mu", "--hf-repo", "-hf", "-hfr")
+SPEC_TYPES = {"mtp": "draft-mtp", "eagle3": "draft-eagle3", "model": "draft-simple"}
 
 
 def launch(weights: Weights, settings: Settings, site: Site) -> Launch:
     ggml.check_kv_dtype(settings, KV_DTYPES)
     args = settings.args
-    if flags.given(args, OTHER_WEIGHTS) is not None:
-        raise LabError("args cannot name the weights: results would be mislabelled.", "Use model.")
-    port = flags.given_int(args, ("--port",), site.port)
-    flags.check_address(flags.given(args, ("--host",)) or "127.0.0.1", port)
+    flags.refuse_other_weights(args, OTHER_WEIGHTS)
+    port = flags.port(args, site)
     slots = flags.given_int(args, SLOTS, settings.slots)
-    alias = flags.given(args, ALIAS) or re.sub(r"[^\w./:-]+", "-", weights.name).lstrip("-")
+    alias = flags.served_name(args, ALIAS, weights)
+    drafts = SPEC_TYPES[drafter_kind(settings.drafter)] if settings.drafter else None
     generated: dict[flags.Names, object] = {
         ("--model",): weights.path,
         ALIAS: alias,
-        ("--host",): "127.0.0.1",
+        ("--host",): site.listen,
         ("--port",): port,
         SLOTS: slots,
         ("--ctx-size", "-c"): slots * settings.context,  # the total, which the slots divide
         ("--cache-type-k", "-ctk"): settings.kv_dtype,
         ("--cache-type-v", "-ctv"): settings.kv_dtype,
         ("--device", "-dev"): "none" if settings.gpus == 0 else None,
+        ("--spec-type",): drafts,
+        ("--model-draft", "-md", "--spec-draft-model"): site.drafter,
+        ("--spec-draft-n-max",): 4 if drafts else None,
         ("--jinja", "--no-jinja"): True,
         ("--metrics",): True,
     }
@@ -57,7 +60,11 @@ def launch(weights: Weights, settings: Settings, site: Site) -> Launch:
     env = {"LLAMA_OFFLINE": "1"} | ggml.environment(settings) | settings.env
     key = {"LLAMA_API_KEY": Secret(settings.api_key_env)} if settings.api_key_env else {}
     serve = Serve("start engine", argv, port, "/health", env, key)
-    return Launch([serve], port, alias.partition(",")[0], flags.command_line(env, argv))
+    return Launch(serve, alias.partition(",")[0])
+
+
+def image(version: str, gpus: int, capability: str | None) -> str:
+    return f"ghcr.io/ggml-org/llama.cpp:server{'-cuda' if gpus else ''}-b{version}"
 
 
 def read_replies(replies: Replies, model: str) -> Observed:
@@ -105,10 +112,11 @@ LLAMA_CPP = Engine(
     },
     launcher=Launcher(
         program="llama-server",
-        package="llama.cpp",
         version="9222",
         formats=("gguf",),
-        honours=ggml.SETTINGS | {"api_key_env"},
+        honours=ggml.SETTINGS | {"api_key_env", "drafter"},
         launch=launch,
+        package=CondaPackage("llama.cpp"),
+        image=Image(image, "/app/llama-server"),
     ),
 )

@@ -10,8 +10,10 @@ from inferlab.core.nouns import Observed, Weights
 from inferlab.core.settings import Settings
 from inferlab.engines import flags, ggml
 from inferlab.engines.engine import (
+    CondaPackage,
     Dialect,
     Engine,
+    Image,
     Launch,
     Launcher,
     Replies,
@@ -29,10 +31,12 @@ KV_DTYPES = ("f16", "q8_0", "q4_0")
 
 def launch(weights: Weights, settings: Settings, site: Site) -> Launch:
     ggml.check_kv_dtype(settings, KV_DTYPES)
+    # What a container writes belongs to root, so it is kept apart.
+    home = site.cache / ("ollama-docker" if site.contained else "ollama")
     env = {
-        "HOME": str(site.cache / "ollama"),  # or it writes a key pair into the user's home
-        "OLLAMA_MODELS": str(site.cache / "ollama" / "models"),
-        "OLLAMA_HOST": f"127.0.0.1:{site.port}",
+        "HOME": str(home),  # or it writes a key pair into the user's home
+        "OLLAMA_MODELS": str(home / "models"),
+        "OLLAMA_HOST": f"{site.listen}:{site.port}",
         "OLLAMA_NUM_PARALLEL": str(settings.slots),
         "OLLAMA_CONTEXT_LENGTH": str(settings.context),
         "OLLAMA_KEEP_ALIVE": "-1",  # or the first request after a pause pays for a reload
@@ -44,16 +48,12 @@ def launch(weights: Weights, settings: Settings, site: Site) -> Launch:
     env |= ggml.environment(settings) | settings.env
     host, _, given_port = env["OLLAMA_HOST"].removeprefix("http://").partition(":")
     port = flags.positive(given_port or "11434", "The port of OLLAMA_HOST")
-    flags.check_address(host, port)
+    flags.check_address(host, port, site)
     argv = [site.program, "serve", *settings.args]
     name, add_model = _pull(weights, env) if weights.path is None else _create(weights, site, env)
-    steps: list[AnyStep] = [
-        Serve("start engine", argv, port, "/api/version", env),
-        add_model,
-        # Ollama answers before it has a model, and would load it in the first request's TTFT.
-        Call("load model", "/api/generate", {"model": name}),
-    ]
-    return Launch(steps, port, name, flags.command_line(env, argv))
+    serve = Serve("start engine", argv, port, "/api/version", env, folders=[str(home)])
+    # Ollama answers before it has a model, and would load it in the first request's TTFT.
+    return Launch(serve, name, [add_model, Call("load model", "/api/generate", {"model": name})])
 
 
 def _create(weights: Weights, site: Site, env: dict[str, str]) -> tuple[str, AnyStep]:
@@ -67,7 +67,7 @@ def _create(weights: Weights, site: Site, env: dict[str, str]) -> tuple[str, Any
     # The link keeps a path's quotes and spaces out of the Modelfile's syntax.
     return name, Run(
         "import model",
-        [site.program, "create", name, "-f", "Modelfile"],
+        [site.program, "create", name, "-f", str(site.files / "Modelfile")],
         env,
         files={"Modelfile": "FROM ./model.gguf\n"},
         links={"model.gguf": path},
@@ -112,10 +112,11 @@ OLLAMA = Engine(
     read_log=read_log,
     launcher=Launcher(
         program="ollama",
-        package="ollama",
         version="0.24.0",
         formats=("gguf", "ollama"),
         honours=ggml.SETTINGS,
         launch=launch,
+        package=CondaPackage("ollama"),
+        image=Image(lambda version, gpus, capability: f"ollama/ollama:{version}", "ollama"),
     ),
 )

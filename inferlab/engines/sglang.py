@@ -1,19 +1,103 @@
 """SGLang."""
 
-from inferlab.agent.jobs import Tokenizer
-from inferlab.core.nouns import Observed
+from inferlab.agent.jobs import SECRETS_FILE, Secret, Serve, Tokenizer
+from inferlab.core.nouns import Observed, Weights
+from inferlab.core.settings import Settings
+from inferlab.engines import flags
 from inferlab.engines.engine import (
+    HUB_QUIET,
     TEMPLATE_THINKING_OFF,
     TEMPLATE_THINKING_ON,
     Dialect,
     Engine,
+    Image,
+    Launch,
+    Launcher,
+    PythonPackage,
     Replies,
+    Site,
     dig,
+    last_int,
     listed_model,
     owned_by,
     text,
     whole,
 )
+from inferlab.engines.families import Parsers, drafter_kind, family
+
+KV_DTYPES = {"fp8": "fp8_e4m3", "bfloat16": "bf16"} | {
+    name: name for name in ("auto", "fp8_e5m2", "mxfp8", "nvfp4")
+}
+PARSERS = {
+    "gemma4": Parsers("gemma4", "gemma4"),
+    "gpt-oss": Parsers("gpt-oss", "gpt-oss"),
+    "deepseek-r1": Parsers(None, "deepseek-r1"),
+    "deepseek-v3": Parsers("deepseekv3"),
+    "qwen3-coder": Parsers("qwen3_coder"),
+    "qwen3.5": Parsers("qwen3_coder", "qwen3"),
+    "qwen-instruct": Parsers("qwen"),
+    "qwen3": Parsers("qwen", "qwen3"),
+    "llama3": Parsers("llama3"),
+    "mistral": Parsers("mistral"),
+}
+ALGORITHMS = {"mtp": "NEXTN", "eagle3": "EAGLE3", "model": "STANDALONE"}
+NAME, STEPS = ("--served-model-name",), ("--speculative-num-steps",)
+
+
+def launch(weights: Weights, settings: Settings, site: Site) -> Launch:
+    args = settings.args
+    flags.refuse_other_weights(args, ("--model-path", "--model"))
+    if settings.api_key_env and flags.given(args, ("--config",)) is not None:
+        raise flags.cannot_honour("sglang", "api_key_env", "the key needs --config for itself")
+    port = flags.port(args, site)
+    name = flags.served_name(args, NAME, weights)
+    parsers = PARSERS.get(family(weights.name) or "", Parsers())
+    generated: dict[flags.Names, object] = {
+        ("--model-path",): weights.path,
+        NAME: name,
+        ("--host",): site.listen,
+        ("--port",): port,
+        ("--max-running-requests",): settings.slots,
+        ("--context-length",): settings.context,
+        ("--tensor-parallel-size", "--tp-size", "--tp"): flags.tensor_parallel(settings),
+        ("--device",): "cpu" if settings.gpus == 0 else None,
+        ("--dtype",): flags.translated("dtype", settings.dtype, flags.TORCH_DTYPES),
+        ("--kv-cache-dtype",): flags.translated("kv_dtype", settings.kv_dtype, KV_DTYPES),
+        ("--mem-fraction-static",): settings.memory_fraction,
+        ("--disable-decode-cuda-graph", "--disable-cuda-graph"): settings.cuda_graphs is False,
+        ("--disable-prefill-cuda-graph", "--disable-cuda-graph"): settings.cuda_graphs is False,
+        ("--tool-call-parser",): parsers.tools,
+        ("--reasoning-parser",): parsers.reasoning,
+        ("--enable-metrics",): True,
+        ("--enable-cache-report",): True,
+        # No variable takes its key, and argv is open to every user of the host.
+        ("--config",): site.files / SECRETS_FILE if settings.api_key_env else None,
+    }
+    if settings.drafter:
+        steps = flags.given_int(args, STEPS, 5)
+        generated |= {
+            ("--speculative-algorithm",): ALGORITHMS[drafter_kind(settings.drafter)],
+            ("--speculative-draft-model-path",): site.drafter,
+            STEPS: steps,
+            ("--speculative-num-draft-tokens",): steps + 1,
+            ("--speculative-eagle-topk",): 1,
+        }
+    env = HUB_QUIET | flags.visible_gpus(settings) | settings.env
+    key = {"api-key": Secret(settings.api_key_env)} if settings.api_key_env else {}
+    argv = [site.program, "serve", *flags.with_args(generated, args)]
+    serve = Serve("start engine", argv, port, "/health", env, key, secrets_in_file=bool(key))
+    return Launch(serve, name)
+
+
+def image(version: str, gpus: int, capability: str | None) -> str | None:
+    return f"lmsysorg/sglang:v{version}" if gpus else None
+
+
+def read_log(log: str) -> Observed:
+    return Observed(
+        slots=last_int(r"max_total_num_tokens=.*\bmax_running_requests=(\d+)", log),
+        context=last_int(r"max_total_num_tokens=.*\bcontext_len=(\d+)", log),
+    )
 
 
 def read_replies(replies: Replies, model: str) -> Observed:
@@ -22,6 +106,7 @@ def read_replies(replies: Replies, model: str) -> Observed:
         version=text(dig(info, "version")),
         slots=whole(dig(info, "max_running_requests")),
         context=whole(dig(listed_model(replies, model), "max_model_len")),
+        kv_dtype=text(dig(info, "kv_cache_dtype")),
     )
 
 
@@ -37,6 +122,7 @@ SGLANG = Engine(
     recognises=owned_by("sglang"),
     paths=("/server_info",),
     read_replies=read_replies,
+    read_log=read_log,
     metrics={
         "running": "sglang:num_running_reqs",
         "waiting": "sglang:num_queue_reqs",
@@ -45,4 +131,14 @@ SGLANG = Engine(
         "preemptions": "sglang:num_retracted_requests_total",
         "draft_acceptance": "sglang:spec_accept_rate",
     },
+    launcher=Launcher(
+        program="sglang",
+        version="0.5.23",
+        formats=("safetensors",),
+        honours=frozenset(Settings.model_fields),
+        launch=launch,
+        package=PythonPackage("sglang"),
+        image=Image(image, "sglang"),
+        needs_gpu=True,
+    ),
 )

@@ -2,15 +2,64 @@
 
 import json
 
-from inferlab.agent.jobs import OUTPUT_TOKENS
+from inferlab.agent.jobs import OUTPUT_TOKENS, Serve
+from inferlab.core.nouns import Observed, Weights
+from inferlab.core.settings import Settings
+from inferlab.engines import flags
 from inferlab.engines.engine import (
+    COMMON_SETTINGS,
+    HUB_QUIET,
     MODELS,
     TEMPLATE_THINKING_OFF,
     TEMPLATE_THINKING_ON,
     Dialect,
     Engine,
+    Launch,
+    Launcher,
+    PythonPackage,
+    Site,
     dig,
+    installed_version,
 )
+
+BATCHING, BLOCK = flags.switch("continuous-batching"), ("--cb-block-size",)
+BLOCK_TOKENS = 256
+
+
+def launch(weights: Weights, settings: Settings, site: Site) -> Launch:
+    args = settings.args
+    batching = settings.slots > 1 and "--no-continuous-batching" not in args
+    batching = batching or "--continuous-batching" in args
+    if not batching and (settings.memory_fraction or settings.cuda_graphs):
+        setting = "memory_fraction" if settings.memory_fraction else "cuda_graphs"
+        raise flags.cannot_honour("transformers", setting, "it applies only when slots is above 1")
+    port = flags.port(args, site)
+    generated: dict[flags.Names, object] = {
+        ("--host",): site.listen,
+        ("--port",): port,
+        ("--device",): {0: "cpu", 1: "cuda:0"}.get(-1 if settings.gpus is None else settings.gpus),
+        ("--dtype",): flags.translated("dtype", settings.dtype, flags.TORCH_DTYPES),
+        ("--max-model-len",): settings.context,
+    }
+    if batching:
+        # It has no limit on requests, only a pool, which by default takes nearly all memory.
+        block = flags.given_int(args, BLOCK, BLOCK_TOKENS)
+        blocks = settings.slots * -(-settings.context // block)
+        graphs = flags.switch("cb-use-cuda-graph")
+        generated |= {
+            BATCHING: True,
+            BLOCK: block,
+            ("--cb-num-blocks",): None if settings.memory_fraction else blocks,
+            ("--cb-max-memory-percent",): settings.memory_fraction,
+            graphs: settings.cuda_graphs is True,
+            graphs[::-1]: settings.cuda_graphs is False,
+        }
+    env = HUB_QUIET | {"HF_HUB_DISABLE_UPDATE_CHECK": "1"}
+    env |= flags.visible_gpus(settings) | settings.env
+    model = weights.path or ""  # which is also the only name that it answers to
+    argv = [site.program, "serve", model, *flags.with_args(generated, args)]
+    return Launch(Serve("start engine", argv, port, "/health", env), model)
+
 
 TRANSFORMERS = Engine(
     name="transformers",
@@ -22,4 +71,13 @@ TRANSFORMERS = Engine(
     ),
     slots_setting="--continuous-batching",
     recognises=lambda replies: dig(replies, MODELS, "data", 0, "status", "value") is not None,
+    read_log=lambda log: Observed(version=installed_version(log)),
+    launcher=Launcher(
+        program="transformers",
+        version="5.27.1",
+        formats=("safetensors",),
+        honours=COMMON_SETTINGS | {"dtype", "memory_fraction", "cuda_graphs"},
+        launch=launch,
+        package=PythonPackage("transformers", "[serving]", torch="2.13.0"),
+    ),
 )

@@ -1,19 +1,99 @@
 """vLLM."""
 
-from inferlab.agent.jobs import Tokenizer
-from inferlab.core.nouns import Observed
+import json
+
+from inferlab.agent.jobs import Secret, Serve, Tokenizer
+from inferlab.core.nouns import Observed, Weights
+from inferlab.core.settings import Settings
+from inferlab.engines import flags
 from inferlab.engines.engine import (
+    HUB_QUIET,
     TEMPLATE_THINKING_OFF,
     TEMPLATE_THINKING_ON,
     Dialect,
     Engine,
+    Image,
+    Launch,
+    Launcher,
+    PythonPackage,
     Replies,
+    Site,
     dig,
+    last,
+    last_int,
     listed_model,
     owned_by,
     text,
     whole,
 )
+from inferlab.engines.families import Parsers, family
+
+KV_DTYPES = {"f16": "float16", "bf16": "bfloat16"} | {
+    name: name for name in ("auto", "fp8", "fp8_e4m3", "fp8_e5m2", "nvfp4")
+}
+PARSERS = {
+    "gemma4": Parsers("gemma4", "gemma4"),
+    "gpt-oss": Parsers("openai", "openai_gptoss"),
+    "deepseek-r1": Parsers(None, "deepseek_r1"),
+    "deepseek-v3": Parsers("deepseek_v3"),
+    "qwen3-coder": Parsers("qwen3_coder"),
+    "qwen3.5": Parsers("qwen3_coder", "qwen3"),
+    "qwen-instruct": Parsers("hermes"),
+    "qwen3": Parsers("hermes", "qwen3"),
+    "llama3": Parsers("llama3_json"),
+    "mistral": Parsers("mistral"),
+}
+NAME, TOOLS = ("--served-model-name",), ("--tool-call-parser",)
+TEXT_ONLY = ("--language-model-only", "--no-language-model-only", "--limit-mm-per-prompt")
+DRAFT_TOKENS = 4
+
+
+def launch(weights: Weights, settings: Settings, site: Site) -> Launch:
+    args = settings.args
+    flags.refuse_other_weights(args, ("--model",))
+    port, name = flags.port(args, site), flags.served_name(args, NAME, weights)
+    parsers = PARSERS.get(family(weights.name) or "", Parsers())
+    drafter = {"model": site.drafter} if site.drafter else {"method": "mtp"}
+    speculation = json.dumps({**drafter, "num_speculative_tokens": DRAFT_TOKENS})
+    generated: dict[flags.Names, object] = {
+        NAME: name,
+        ("--host",): site.listen,
+        ("--port",): port,
+        ("--max-num-seqs",): settings.slots,
+        ("--max-model-len",): settings.context,
+        ("--tensor-parallel-size", "-tp"): flags.tensor_parallel(settings),
+        ("--dtype",): flags.translated("dtype", settings.dtype, flags.TORCH_DTYPES),
+        ("--kv-cache-dtype",): flags.translated("kv_dtype", settings.kv_dtype, KV_DTYPES),
+        ("--gpu-memory-utilization",): settings.memory_fraction,
+        ("--enforce-eager", "--no-enforce-eager"): settings.cuda_graphs is False,
+        ("--speculative-config", "-sc", "--spec-model"): speculation if settings.drafter else None,
+        flags.switch("enable-auto-tool-choice"): bool(parsers.tools or flags.given(args, TOOLS)),
+        TOOLS: parsers.tools,
+        ("--reasoning-parser",): parsers.reasoning,
+        TEXT_ONLY: True,  # image and audio encoders would take memory from the KV cache
+        flags.switch("enable-prompt-tokens-details"): True,  # so that cache hits can be seen
+    }
+    # Without VLLM_HOST_IP, its workers look for an outside address and listen on it.
+    env = HUB_QUIET | {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
+    env |= flags.visible_gpus(settings) | settings.env
+    key = {"VLLM_API_KEY": Secret(settings.api_key_env)} if settings.api_key_env else {}
+    argv = [site.program, "serve", weights.path or "", *flags.with_args(generated, args)]
+    return Launch(Serve("start engine", argv, port, "/health", env, key), name)
+
+
+def image(version: str, gpus: int, capability: str | None) -> str:
+    return f"vllm/vllm-openai{'' if gpus else '-cpu'}:v{version}"
+
+
+def read_log(log: str) -> Observed:
+    device = last(r"device_config=(\w+)", log)
+    return Observed(
+        version=last(r"LLM engine \(v([^)\s]+)\)", log),
+        backend=device.upper() if device else None,
+        slots=last_int(r"non-default args: .*'max_num_seqs': (\d+)", log),
+        context=last_int(r"with config: .*?\bmax_seq_len=(\d+)", log),
+        kv_dtype=last(r"with config: .*?\bkv_cache_dtype=(\w+)", log),
+    )
 
 
 def read_replies(replies: Replies, model: str) -> Observed:
@@ -35,6 +115,7 @@ VLLM = Engine(
     recognises=owned_by("vllm"),
     paths=("/version",),
     read_replies=read_replies,
+    read_log=read_log,
     metrics={
         "running": "vllm:num_requests_running",
         "waiting": "vllm:num_requests_waiting",
@@ -44,4 +125,14 @@ VLLM = Engine(
         "draft_tokens": "vllm:spec_decode_num_draft_tokens_total",
         "accepted_draft_tokens": "vllm:spec_decode_num_accepted_tokens_total",
     },
+    launcher=Launcher(
+        program="vllm",
+        version="0.33.0",
+        formats=("safetensors",),
+        honours=frozenset(Settings.model_fields),
+        launch=launch,
+        package=PythonPackage("vllm"),
+        image=Image(image, "vllm"),
+        needs_gpu=True,
+    ),
 )

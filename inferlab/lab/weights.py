@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path, PurePosixPath
+from typing import Literal
 from urllib.parse import quote
 
 from inferlab.agent.commands import FindFile
@@ -20,43 +21,106 @@ _SHARD = re.compile(r"-\d{5}-of-\d{5}$")
 _QUANTISATION = re.compile(
     r"(?:^|[-._])((?:UD-)?(?:[IT]?Q\d(?:_[A-Z0-9]{1,3})*|B?FP?16|FP?32|MXFP4(?:_MOE)?))(?=$|[-.])"
 )
-_NOT_THE_MODEL = re.compile(r"mmproj|imatrix|^mtp-", re.IGNORECASE)
+_NOT_THE_MODEL = re.compile(r"mmproj|imatrix", re.IGNORECASE)
+_DRAFT_HEAD = re.compile(r"(^|/)mtp-[^/]*$", re.IGNORECASE)
+_CHECKPOINT_FILE = re.compile(r"[^/]+\.(safetensors|json|jinja|model|tiktoken|txt|py)")
+
+Format = Literal["gguf", "safetensors", "litertlm"]
+_MAGIC: dict[bytes, Format] = {b"GGUF": "gguf", b"LITE": "litertlm"}
+_FILE_FORMATS = {f".{kind}": kind for kind in _MAGIC.values()}
+_WORDS = {
+    "gguf": "a GGUF file",
+    "safetensors": "a folder of safetensors",
+    "litertlm": "a .litertlm file",
+}
 
 
 def resolve_weights(
-    model: str, formats: tuple[str, ...], host: Host, cache: Path
+    model: str, formats: tuple[str, ...], host: Host, cache: Path, *, draft: bool = False
 ) -> tuple[Weights, list[AnyStep]]:
-    match parse_model(model):
+    match parse_model(model) if formats else None:
         case ModelFile(path):
-            return _file(path, host), []
+            return _on_disk(path, formats, host), []
         case HubModel() as name:
-            return _hub_model(name, list_repository(name.repository, cache), host)
+            return _hub_model(name, formats, list_repository(name.repository, cache), host, draft)
+        case OllamaTag() as tag:
+            weights = planned_weights(model, formats, host.cache)
+            return weights.model_copy(update={"size_bytes": ollama_size(tag, cache)}), []
+        case None:
+            return planned_weights(model, formats, host.cache), []
+
+
+def planned_weights(model: str, formats: tuple[str, ...], cache: PurePosixPath) -> Weights:
+    """What a name alone says. A repository's revision and files are not known without asking."""
+    match parse_model(model) if formats else None:
+        case None:
+            return Weights(name=model, format="own")
         case OllamaTag() as tag:
             if "ollama" not in formats:
                 raise LabError(
                     f"The model {model!r} reads as an Ollama tag, which only ollama can run.",
                     MODEL_CHOICES,
                 )
-            return Weights(name=str(tag), format="ollama", size_bytes=ollama_size(tag, cache)), []
+            return Weights(name=str(tag), format="ollama")
+        case ModelFile(given):
+            path = PurePosixPath(given)
+            kind = _FILE_FORMATS.get(
+                path.suffix.lower(), "safetensors" if "safetensors" in formats else "gguf"
+            )
+            _require(kind, formats, given)
+            name = path.name if kind == "safetensors" else path.stem
+            return Weights(
+                name=name, format=kind, path=given if given[0] in "/~." else f"./{given}"
+            )
+        case HubModel(repository, quantisation):
+            path = cache / "models" / repository / "REVISION"
+            if "safetensors" in formats and not quantisation:
+                return Weights(name=repository, format="safetensors", path=str(path))
+            kind = "litertlm" if formats == ("litertlm",) else "gguf"
+            _require(kind, formats, model)
+            stem = "-".join(filter(None, [repository.partition("/")[2], quantisation]))
+            name = ":".join(filter(None, [repository, quantisation]))
+            return Weights(name=name, format=kind, path=f"{path}/{stem}.{kind}")
 
 
-def _file(path: str, host: Host) -> Weights:
+def _require(kind: str, formats: tuple[str, ...], model: str) -> None:
+    if kind not in formats:
+        raise LabError(
+            f"The model {model} is {_WORDS[kind]}, not {_WORDS[formats[0]]} as this engine needs.",
+            MODEL_CHOICES,
+        )
+
+
+def _on_disk(path: str, formats: tuple[str, ...], host: Host) -> Weights:
+    if config := host.ask(FindFile(f"{path}/config.json")):
+        folder = PurePosixPath(config.path).parent
+        _require("safetensors", formats, str(folder))
+        cached = re.search(r"/models--([^/]+)/snapshots/", config.path)  # Hugging Face's layout
+        name = cached[1].replace("--", "/") if cached else folder.name
+        return Weights(name=name, format="safetensors", path=str(folder))
     found = host.ask(FindFile(path))
     if found is None:
-        raise LabError(f"There is no readable model file {path!r} on {host.label}.", MODEL_CHOICES)
-    if found.magic != b"GGUF":
-        raise LabError(f"The model {found.path} is not a GGUF file.", MODEL_CHOICES)
+        raise LabError(
+            f"There is no readable model file {path!r} on {host.label}, nor a folder with a "
+            "config.json.",
+            MODEL_CHOICES,
+        )
+    if (kind := _MAGIC.get(found.magic)) is None:
+        raise LabError(f"The model {found.path} is not {_WORDS[formats[0]]}.", MODEL_CHOICES)
+    _require(kind, formats, found.path)
     name = PurePosixPath(found.path).stem
     return Weights(
         name=name,
-        format="gguf",
+        format=kind,
         path=found.path,
         quantisation=_quantisation(name),
         size_bytes=found.size,
     )
 
 
-def _hub_model(model: HubModel, listing: Listing, host: Host) -> tuple[Weights, list[AnyStep]]:
+def _hub_model(
+    model: HubModel, formats: tuple[str, ...], listing: Listing, host: Host, draft: bool
+) -> tuple[Weights, list[AnyStep]]:
     folder = host.cache / "models" / model.repository / listing.revision
 
     def download(files: list[HubFile]) -> list[AnyStep]:
@@ -72,25 +136,43 @@ def _hub_model(model: HubModel, listing: Listing, host: Host) -> tuple[Weights, 
             for file in files
         ]
 
+    if "safetensors" in formats and not model.quantisation and (files := _checkpoint(listing)):
+        weights = Weights(
+            name=model.repository,
+            format="safetensors",
+            path=str(folder),
+            revision=listing.revision,
+            size_bytes=sum(file.size for file in files if file.path.endswith(".safetensors")),
+        )
+        return weights, download(files)
     size = None
-    if variants := _gguf_variants(listing):
-        quantisation = _choose(model, list(variants))
+    kind: Format = "gguf" if "gguf" in formats else "litertlm"
+    if kind not in formats:
+        raise LabError(
+            f"{model.repository} has no safetensors to load{' under a :QUANT' * bool(model.quantisation)}.",
+            "This engine needs a repository with config.json and safetensors, named as owner/name.",
+        )
+    if variants := _variants(listing, kind, draft):
+        # A LiteRT-LM repository has one general file, and others named after it for special chips.
+        general = min(variants, key=len) if kind == "litertlm" else None
+        quantisation = _choose(model, list(variants), general)
         files = variants[quantisation]
         path, size = folder / files[0].path.lstrip("/"), sum(file.size for file in files)
         steps = download(files)
-    elif CONVERTIBLE.fullmatch(model.repository):
+    elif kind == "gguf" and CONVERTIBLE.fullmatch(model.repository):
         quantisation = _choose(model, list(CONVERTED_TYPES), default=CONVERTED_TYPES[0])
         path = folder / f"{model.repository.partition('/')[2]}-{quantisation}.gguf"
         steps = download([file for file in listing.files if file.path in SOURCE_FILES])
         steps.append(WriteGguf("convert model", str(folder), str(path), quantisation))
     else:
+        label = "GGUF" if kind == "gguf" else "litert-lm"
         raise LabError(
-            f"{model.repository} has no GGUF file, which this engine needs.",
-            f"Look for a repository named like {model.repository}-GGUF. {MODEL_CHOICES}",
+            f"{model.repository} has no {label} file, which this engine needs.",
+            f"Look for a repository named like {model.repository}-{label}. {MODEL_CHOICES}",
         )
     weights = Weights(
         name=f"{model.repository}:{quantisation}",
-        format="gguf",
+        format=kind,
         path=str(path),
         revision=listing.revision,
         quantisation=quantisation,
@@ -99,12 +181,22 @@ def _hub_model(model: HubModel, listing: Listing, host: Host) -> tuple[Weights, 
     return weights, steps
 
 
-def _gguf_variants(listing: Listing) -> dict[str, list[HubFile]]:
+def _checkpoint(listing: Listing) -> list[HubFile]:
+    """The safetensors and what describes them, without the copies in other formats."""
+    files = [file for file in listing.files if _CHECKPOINT_FILE.fullmatch(file.path)]
+    if any(re.fullmatch(r"model.*\.safetensors", file.path) for file in files):
+        files = [file for file in files if not file.path.startswith("consolidated")]
+    return files if any(file.path.endswith(".safetensors") for file in files) else []
+
+
+def _variants(listing: Listing, kind: str, draft: bool) -> dict[str, list[HubFile]]:
     """Each quantisation's files, with the first shard first."""
+    files = [file for file in listing.files if file.path.lower().endswith(f".{kind}")]
+    heads = [file for file in files if _DRAFT_HEAD.search(file.path)]  # kept beside their model
     by_stem: dict[str, list[HubFile]] = {}
-    for file in sorted(listing.files, key=lambda each: each.path):
+    for file in sorted(heads if draft and heads else files, key=lambda each: each.path):
         path = PurePosixPath(file.path)
-        if path.suffix.lower() == ".gguf" and not _NOT_THE_MODEL.search(path.name):
+        if not _NOT_THE_MODEL.search(path.name) and (draft or file not in heads):
             by_stem.setdefault(_SHARD.sub("", path.stem), []).append(file)
     labels = [_quantisation(stem) for stem in by_stem]
     # Where a quantisation does not tell two files apart, the file's name does.

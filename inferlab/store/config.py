@@ -2,15 +2,36 @@
 
 import difflib
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from inferlab.core.errors import LabError, unknown
-from inferlab.core.settings import VARIABLE_NAME
+from pydantic import Field, ValidationError, model_validator
+
+from inferlab.core.errors import LabError, invalid, unknown
+from inferlab.core.settings import VARIABLE_NAME, Input
 from inferlab.core.text_files import read_text
 
 KEY_PREFIX = "INFERLAB_KEY_"
 LISTS = ("allowed_env", "allowed_binaries")
+KEYS = (*LISTS, "allow_remote_code", "engines")
+
+
+class OwnEngine(Input):
+    """A table under [engines]. {model}, {weights}, {port}, {slots} and {context} are filled in."""
+
+    command: list[str] = Field(min_length=1)
+    port: int | None = Field(default=None, ge=1, le=65535)
+    ready_path: str = Field(default="/v1/models", pattern="^/")
+    env: dict[str, str] = {}
+    served_model: str = "{model}"
+    api_key_variable: str | None = Field(default=None, pattern=f"^{VARIABLE_NAME.pattern}$")
+    like: str | None = None  # the engine whose dialect, log and metrics it has
+
+    @model_validator(mode="after")
+    def _has_one_port(self) -> "OwnEngine":
+        if self.port is None and "{port}" not in " ".join([*self.command, *self.env.values()]):
+            raise ValueError("give port, or put {port} in its command")
+        return self
 
 
 @dataclass(frozen=True)
@@ -18,6 +39,8 @@ class Config:
     path: Path
     allowed_env: tuple[str, ...] = ()
     allowed_binaries: tuple[str, ...] = ()
+    allow_remote_code: bool = False
+    engines: dict[str, OwnEngine] = field(default_factory=dict)
 
     def check_variable(self, name: str) -> None:
         """Refuse a variable that a prompt could use to send some other secret to a URL."""
@@ -40,6 +63,13 @@ class Config:
                 f"The user can add it to allowed_binaries = [...] in {self.path}.",
             )
 
+    def check_remote_code(self, flag: str) -> None:
+        if not self.allow_remote_code:
+            raise LabError(
+                f"{flag[:60]} would run code on the host that config.toml never allowed.",
+                f"Use runtime=docker, or the user can add allow_remote_code = true to {self.path}.",
+            )
+
 
 def load_config(path: Path) -> Config:
     if not path.exists():
@@ -50,9 +80,24 @@ def load_config(path: Path) -> Config:
         raise LabError(f"{path} is not valid TOML: {error}.", "Correct that line.") from error
     for key in found:
         # A near miss is a typo. Any other key may belong to a newer version.
-        if key not in LISTS and difflib.get_close_matches(key.lower(), LISTS, cutoff=0.8):
-            raise unknown(f"key in {path}", key, LISTS)
-    return Config(path, *(_strings(path, key, found.get(key, [])) for key in LISTS))
+        if key not in KEYS and difflib.get_close_matches(key.lower(), KEYS, cutoff=0.8):
+            raise unknown(f"key in {path}", key, KEYS)
+    variables, binaries = (_strings(path, key, found.get(key, [])) for key in LISTS)
+    engines = _engines(path, found.get("engines", {}))
+    return Config(path, variables, binaries, found.get("allow_remote_code") is True, engines)
+
+
+def _engines(path: Path, tables: object) -> dict[str, OwnEngine]:
+    if not isinstance(tables, dict):
+        raise LabError(f"engines in {path} is not a table.", "Write [engines.NAME] above each.")
+    engines = {}
+    for name, table in tables.items():
+        try:
+            engines[name] = OwnEngine.model_validate(table)
+        except ValidationError as error:
+            cause = f"[engines.{name}] in {path}: {invalid(error).cause}"
+            raise LabError(cause, "Correct that table.") from error
+    return engines
 
 
 def _strings(path: Path, key: str, value: object) -> tuple[str, ...]:

@@ -137,7 +137,7 @@ class Steps:
             ):
                 problem = None if reply.is_success else error_message(reply.read())
                 for line in () if problem else reply.iter_lines():
-                    news = json.loads(line or "{}")
+                    news = json.loads(line) if line[:1] + line[-1:] == "{}" else {}
                     problem = problem or news.get("error")
                     if total := news.get("total"):
                         self._progress(f"{total / 1e6:,.0f} MB", news.get("completed", 0) / total)
