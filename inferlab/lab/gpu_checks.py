@@ -252,6 +252,8 @@ def _look(lab: Lab, name: str) -> Snapshot:
     snapshot = look(lab, lab.instance(name))
     if snapshot.state == "terminated":
         raise LabError(f"{name!r} was terminated.", "Start another with create_instance.")
+    if snapshot.unreachable:
+        raise snapshot.unreachable
     if snapshot.state == "installing":
         raise LabError(f"{name!r} is still installing.", "Wait for it with get_install_progress.")
     return snapshot

@@ -1,5 +1,6 @@
 """Runs a short script inside a deployment's own runtime, wherever its host is."""
 
+import re
 from dataclasses import dataclass, field
 
 import msgspec
@@ -81,7 +82,7 @@ class Inside:
             return None
         argv = ["docker", kind, "inspect", "--", name]
         output = self.host.ask(Execute(argv, timeout_s=DOCKER_LIMIT_S))
-        if output.returncode and f"no such {kind}" in output.stderr.lower():
+        if output.returncode and re.search(rf"(?i)no such ({kind}|object)", output.stderr):
             return None
         try:
             return msgspec.json.decode(output.stdout, type=list[Inspected])[0]

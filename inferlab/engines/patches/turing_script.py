@@ -207,11 +207,12 @@ def widest(tiles: Tiles) -> int:
     return max(max(seen) for case, seen in tiles.items() if case.overflows)
 
 
-def prove(patched: Tiles, stock: Tiles) -> None:
+def flaw(patched: Tiles, stock: Tiles) -> str | None:
     for case, seen in patched.items():
         wanted = {min(tile, SMALL_TILE) if case.overflows else tile for tile in stock[case]}
         if seen != wanted:
-            raise RefusedError(f"with the clamp, {case} gets the tile {seen} and not {wanted}")
+            return f"with the clamp, {case} gets the tile {seen} and not {wanted}"
+    return None
 
 
 def find_kernel_file() -> Path:
@@ -251,7 +252,8 @@ def run(path: Path, apply: bool) -> tuple[bool, str]:
         return False, f"not patched: the kernel gets a tile of {widest(stock)} {where}"
     patched_source = stock_source + CLAMP if apply else source
     patched = tiles_of(patched_source)
-    prove(patched, stock)
+    if wrong := flaw(patched, stock):
+        return False, f"{'refused' if apply else 'not patched'}: {wrong}"
     if patched_source != source:
         replace(path, patched_source)
     others = sum(not case.overflows for case in patched)
