@@ -1,0 +1,128 @@
+"""What a user should be told about a plan."""
+
+from collections.abc import Iterator
+from math import ceil
+from typing import Any
+
+from inferlab.analysis.sizing.memory import Placement
+from inferlab.analysis.sizing.setup import GGML_ENGINES, Setup
+from inferlab.core.nouns import Finding
+from inferlab.core.sizing import Sizing
+
+TURING_SHARED_BYTES = 65_536
+_DRAFTER_FLAGS = (
+    "--speculative-config",
+    "--spec-model",
+    "--speculative-algorithm",
+    "--spec-type",
+    "--model-draft",
+    "-md",
+    "--mtp-model",
+)
+
+
+def _kernel_shared_bytes(setup: Setup) -> int:
+    """What vLLM's Triton attention kernel asks for on 7.5: 16 queries and a tile of 32 keys."""
+    return (16 + 32) * setup.shape.widest_head * 4
+
+
+def needs_patch(setup: Setup) -> bool | None:
+    too_wide = _kernel_shared_bytes(setup) > TURING_SHARED_BYTES
+    if setup.engine != "vllm" or setup.gpu is None or not too_wide:
+        return False
+    return setup.gpu.capability == "7.5" if setup.gpu.capability else None
+
+
+def _finding(code: str, summary: str, next_step: str, **evidence: Any) -> Finding:
+    return Finding(code=code, summary=summary, evidence=evidence, next_step=next_step)
+
+
+def memory_findings(setup: Setup, placed: Placement, sizing: Sizing) -> Iterator[Finding]:
+    options = "; or ".join(sizing.what_would_fit)
+    change = f"These fit: {options}." if options else "Use a smaller or quantised model."
+    sizes = {"weights_gib": sizing.weights_gib, "kv_pool_gib": sizing.kv_pool_gib}
+    if placed.fits is False:
+        yield _finding("does_not_fit", f"It does not fit. {placed.why}.", change, **sizes)
+    elif placed.offloaded_bytes:
+        yield _finding(
+            "cpu_offload",
+            f"About {sizing.cpu_offload_gib} GiB would be in the host's RAM and not on the GPU, "
+            "which is usually several times slower.",
+            change,
+            cpu_offload_gib=sizing.cpu_offload_gib,
+        )
+    elif placed.fits is None and not placed.missing:
+        summary = f"It may not fit: that depends on the engine's overhead. {placed.why}."
+        yield _finding("tight_fit", summary, change, **sizes)
+    if placed.fits and placed.requests is not None and placed.requests < setup.slots:
+        yield _finding(
+            "kv_pool_small",
+            f"The cache holds {placed.requests} requests of {setup.context:,} tokens, and there "
+            f"are {setup.slots} slots. Only shorter requests can use them all.",
+            "Raise -c in args, or use fewer slots."
+            if setup.engine in GGML_ENGINES
+            else "Use fewer slots, a shorter context or a larger GPU, if requests are that long.",
+            concurrent_requests=placed.requests,
+            slots=setup.slots,
+        )
+    if sizing.needs_swap and sizing.host_ram_gib and setup.host_memory_mib:
+        ram_gib = round(setup.host_memory_mib / 1024, 1)
+        yield _finding(
+            "needs_swap",
+            f"Loading needs {sizing.host_ram_gib} GiB of RAM and swap together, and the host has "
+            f"{ram_gib} GiB of RAM. Linux refuses to map a file larger than the two.",
+            f"Give the host {ceil(sizing.host_ram_gib)} GiB of swap, or use one with more RAM.",
+            host_ram_gib=sizing.host_ram_gib,
+            host_memory_mib=setup.host_memory_mib,
+            swap_mib=setup.swap_mib,
+        )
+
+
+def setup_findings(setup: Setup) -> Iterator[Finding]:
+    shape, gpu = setup.shape, setup.gpu
+    if needs_patch(setup):
+        yield _finding(
+            "needs_patch",
+            f"vLLM's attention kernel asks for {_kernel_shared_bytes(setup):,} bytes of shared "
+            f"memory for heads of {shape.widest_head}, and this GPU has {TURING_SHARED_BYTES:,}.",
+            "inferlab patches the runtime when it deploys. Check it with verify_patch.",
+            head_size=shape.widest_head,
+            capability="7.5",
+        )
+    if gpu and gpu.assumed:
+        yield _finding("gpu_assumed", gpu.assumed, "Name the exact card if it is another.")
+    if gpu and gpu.at_least(8) is False and setup.dtype == "bfloat16":
+        outcome = "vLLM refuses to start" if setup.engine == "vllm" else "it fails or is emulated"
+        yield _finding(
+            "dtype_unsupported",
+            f"{gpu.name} has no bfloat16 arithmetic, so {outcome}.",
+            "Set dtype to float16.",
+            capability=gpu.capability,
+        )
+    fp8_cache = setup.kv_dtypes[0].startswith("fp8")
+    # Other attention kernels convert the cache; Triton's, which Gemma 4 gets, cannot.
+    triton = setup.engine == "vllm" and shape.family.startswith("gemma4")
+    if gpu and fp8_cache and (gpu.at_least(8, 9) if triton else gpu.at_least(8)) is False:
+        yield _finding(
+            "kv_dtype_unsupported",
+            f"{gpu.name} has no fp8 arithmetic, and the engine may refuse an fp8 KV cache on it.",
+            "Set kv_dtype to float16.",
+            capability=gpu.capability,
+        )
+    if shape.max_context and setup.context > shape.max_context:
+        yield _finding(
+            "context_too_long",
+            f"The model takes {shape.max_context:,} tokens, so {setup.context:,} will be refused "
+            "or cut.",
+            f"Set context to {shape.max_context} or less.",
+            max_context=shape.max_context,
+        )
+    by_default = shape.drafts_by_default and setup.engine == "ollama"
+    if setup.settings.drafter or setup.has(*_DRAFTER_FLAGS) or by_default:
+        yield _finding(
+            "speculative_decoding",
+            "A drafter yields several tokens for each read of the weights, so the speed can pass "
+            "this range and its ceiling. Its own memory is not counted.",
+            "Compare it only with runs that also draft.",
+            drafter=setup.settings.drafter,
+        )

@@ -1,0 +1,72 @@
+"""Changes that would make a deployment fit. Each is sized before it is offered."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
+
+from inferlab.analysis.sizing.setup import GGML_ENGINES, Setup
+from inferlab.core.catalog import other_forms
+from inferlab.core.gpus import GPUS
+from inferlab.core.settings import Settings
+from inferlab.core.shapes import ModelShape
+
+Options = Iterable[tuple[str, Setup]]
+SHORTEST_CONTEXT = 512
+GPUS_OFFERED = 3
+
+
+def what_would_fit(setup: Setup, fits: Callable[[Setup], bool]) -> list[str]:
+    """The smallest change of each kind, those that keep the hardware first."""
+
+    def first(options: Options, most: int = 1) -> list[str]:
+        return list(islice((words for words, changed in options if fits(changed)), most))
+
+    def changed(name: str, values: Iterable[object]) -> Options:
+        for value in values:
+            settings = setup.settings.model_copy(update={name: value})
+            yield f"{name}={value}", replace(setup, settings=settings)
+
+    found = first(changed("slots", _halves(setup.settings.slots, 1)))
+    found += first(changed("context", _halves(setup.settings.context, SHORTEST_CONTEXT)))
+    if setup.gpu and setup.settings.memory_fraction:
+        found += first(changed("memory_fraction", [0.9]))
+    found += first((_as_form(setup, form) for form in other_forms(setup.shape.name)), most=2)
+    if setup.gpu and not setup.gpu.unified_memory:
+        name, more = setup.gpu.name, [count for count in (2, 4, 8) if count > setup.gpu_count]
+        found += first((f"gpus={n} ({name})", replace(setup, gpu_count=n)) for n in more)
+    by_size = sorted(GPUS, key=lambda gpu: gpu.memory_mib or 0)
+    for count in (1, 2, 4, 8):
+        others = (
+            (
+                f"gpu={gpu.name}" + (f" with gpus={count}" if setup.gpu_count != count else ""),
+                replace(setup, gpu=gpu, gpu_count=count, host_memory_mib=None),
+            )
+            for gpu in by_size
+            if count == 1 or not gpu.unified_memory
+        )
+        if larger := first(others, GPUS_OFFERED):
+            return found + larger
+    return found
+
+
+def _halves(start: int, least: int) -> Iterator[int]:
+    while (start := start // 2) >= least:
+        yield start
+
+
+def _as_form(setup: Setup, form: ModelShape) -> tuple[str, Setup]:
+    engine = setup.engine
+    if form.format == "litertlm":
+        engine = "litert-lm"
+    elif form.format == "safetensors":
+        engine = "vllm" if engine in (*GGML_ENGINES, "litert-lm") else engine
+    elif "/" not in form.name:
+        engine = "ollama"
+    elif engine not in GGML_ENGINES:
+        engine = "llama.cpp"
+    if engine == setup.engine:
+        return f"model={form.name}", replace(setup, shape=form)
+    # One engine's flags mean nothing to another.
+    plain = Settings(slots=setup.slots, context=setup.context)
+    changed = replace(setup, shape=form, engine=engine, settings=plain)
+    return f"model={form.name} with engine={engine}", changed

@@ -1,0 +1,126 @@
+"""Puts memory, speed and advice together."""
+
+from inferlab.analysis.sizing import advice
+from inferlab.analysis.sizing.alternatives import what_would_fit
+from inferlab.analysis.sizing.memory import Placement, place
+from inferlab.analysis.sizing.setup import GGML_ENGINES, GIB, MIB, Setup, gib
+from inferlab.analysis.sizing.speed import Speed, user_speed
+from inferlab.core.gpus import GpuSpec
+from inferlab.core.settings import Settings
+from inferlab.core.shapes import ModelShape, Unknown
+from inferlab.core.sizing import Sizing
+
+FORMATS = {
+    "vllm": ("safetensors", "gguf"),
+    "sglang": ("safetensors", "gguf"),
+    "mistral.rs": ("safetensors", "gguf"),
+    "transformers": ("safetensors",),
+    "litert-lm": ("litertlm",),
+    "llama.cpp": ("gguf",),
+    "ollama": ("gguf",),
+}
+PROCESS_BYTES = 1 * GIB  # the least that an engine's own code and buffers take in RAM
+# Flags that change the size or the place of the weights, in ways that are not worked out here.
+_REQUANTISING = ("--quantization", "--quant", "--isq", "-q", "--torchao-config")
+_RESHAPING = ("--override-tensor", "-ot", "--rpc", "--hf-overrides", "--config", "--nnodes")
+
+
+def size_deployment(
+    shape: ModelShape | Unknown,
+    engine: str,
+    settings: Settings,
+    gpu: GpuSpec | None,
+    *,
+    gpu_count: int,
+    host_memory_mib: int | None = None,
+    swap_mib: int | None = None,
+) -> Sizing:
+    """`gpu_count` is how many the engine is given. With no GPU, the model must fit in RAM."""
+    if engine not in FORMATS:
+        return Sizing(missing=[f"how the engine {engine[:60]!r} uses memory"])
+    if isinstance(shape, Unknown):
+        return Sizing(missing=[shape.missing])
+    if shape.format not in FORMATS[engine]:
+        return Sizing(missing=[f"the size of {shape.name} in a format that {engine} reads"])
+    if gpu is None or not gpu_count or settings.gpus == 0:
+        gpu, gpu_count = None, 0
+    setup = Setup(shape, engine, settings, gpu, gpu_count, host_memory_mib, swap_mib)
+
+    placed, speed = _place(setup), Speed()
+    runs_on_gpu = placed.fits is not False and not placed.offloaded_bytes
+    if runs_on_gpu and setup.kv_element_bytes and not _unsized_flag(setup):
+        speed = user_speed(setup, setup.kv_element_bytes)
+    host_bytes, needs_swap = _host_ram(setup, placed)
+    missing = [placed.missing] if placed.missing else []
+    if gpu:
+        facts = {"memory bandwidth": gpu.bandwidth_gb_s, "compute capability": gpu.capability}
+        missing += [f"the {fact} of {gpu.name}" for fact, value in facts.items() if not value]
+    wanting = placed.offloaded_bytes or not (placed.fits or placed.missing)
+    sizing = Sizing(
+        fits=placed.fits,
+        weights_gib=gib(setup.weights.total),
+        kv_pool_gib=_gib(placed.pool_bytes),
+        kv_pool_low_gib=_gib(placed.least_pool_bytes),
+        kv_tokens=placed.kv_tokens,
+        concurrent_requests=placed.requests,
+        cpu_offload_gib=_gib(placed.offloaded_bytes or None),
+        host_ram_gib=gib(host_bytes),
+        needs_swap=needs_swap,
+        dtype=setup.dtype,
+        needs_patch=advice.needs_patch(setup),
+        user_tok_s_low=speed.low,
+        user_tok_s_high=speed.high,
+        ceiling_tok_s=speed.ceiling,
+        what_would_fit=what_would_fit(setup, _fits_whole) if wanting else [],
+        missing=missing,
+    )
+    sizing.findings = [
+        *advice.memory_findings(setup, placed, sizing),
+        *advice.setup_findings(setup),
+    ]
+    return sizing
+
+
+def _gib(size_bytes: float | None) -> float | None:
+    return None if size_bytes is None else gib(size_bytes)
+
+
+def _unsized_flag(setup: Setup) -> str | None:
+    flags = _RESHAPING if setup.shape.quantisation else _RESHAPING + _REQUANTISING
+    return next((flag for flag in flags if setup.has(flag)), None)
+
+
+def _place(setup: Setup) -> Placement:
+    if (element_bytes := setup.kv_element_bytes) is None:
+        return Placement(None, "", missing=f"the size of the KV type {setup.kv_dtypes[0][:40]!r}")
+    if setup.shape.heads % setup.tensor_parallel:
+        heads, split = setup.shape.heads, setup.tensor_parallel
+        return Placement(False, f"{heads} attention heads cannot be divided among {split} GPUs")
+    placed = place(setup, element_bytes)
+    if (flag := _unsized_flag(setup)) and not placed.fits:
+        return Placement(None, "", missing=f"the size of the weights with {flag}")
+    return placed
+
+
+def _fits_whole(setup: Setup) -> bool:
+    placed = _place(setup)
+    return bool(placed.fits) and not placed.offloaded_bytes
+
+
+def _host_ram(setup: Setup, placed: Placement) -> tuple[float, bool | None]:
+    """The RAM that is needed, and whether the host needs swap that it lacks to load the model.
+
+    PyTorch maps a safetensors file as writable, which Linux refuses beyond RAM plus swap, however
+    little of it is in use at once. ggml's read-only mappings are free of that.
+    """
+    shape = setup.shape
+    resident = placed.host_bytes + (PROCESS_BYTES if setup.gpu else 0)
+    read_only = setup.engine in GGML_ENGINES or shape.format != "safetensors"
+    mapped = 0 if read_only else shape.largest_file_bytes or shape.size_bytes.total
+    needs_swap = None
+    if setup.host_memory_mib is not None:
+        if mapped <= (setup.host_memory_mib + (setup.swap_mib or 0)) * MIB:
+            needs_swap = False
+        elif shape.largest_file_bytes:  # else it may come in shards that are small enough
+            needs_swap = True
+    return max(resident, mapped), needs_swap

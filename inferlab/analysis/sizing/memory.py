@@ -1,0 +1,177 @@
+"""Where each engine puts the weights and the cache, and whether there is room.
+
+Each verdict is reached twice. It is True if the usual overhead leaves room, and False only if the
+text model's weights do not fit with no overhead at all. Between the two it is None.
+"""
+
+from dataclasses import dataclass, replace
+
+from inferlab.analysis.sizing import caches
+from inferlab.analysis.sizing.setup import GGML_ENGINES, GIB, MIB, Setup, gib
+
+# Per GPU, beside the checkpoint. vLLM left 2.95 GiB of cache for Gemma 4 E2B on a T4 and 9.65 on
+# an L4, which both give this. Another L4 start, with a drafter, lost 2.8 GiB.
+OVERHEAD_BYTES, MOST_OVERHEAD_BYTES = 0.61 * GIB, 3 * GIB
+GGML_OVERHEAD_BYTES = 1 * GIB  # CUDA's context and the compute buffers; not measured
+DEFAULT_FRACTIONS = {"vllm": 0.92, "sglang": 0.85}  # SGLang's varies from about 0.8 to 0.9
+CPU_OVERHEAD_BYTES = 0.5 * GIB
+
+
+@dataclass(frozen=True)
+class Placement:
+    fits: bool | None
+    why: str  # the sizes that were compared, in words
+    pool_bytes: float | None = None
+    least_pool_bytes: float | None = None
+    kv_tokens: int | None = None
+    requests: int | None = None
+    offloaded_bytes: float = 0  # of what would otherwise be on the GPU
+    host_bytes: float = 0  # that must stay in RAM
+    missing: str | None = None
+
+
+def place(setup: Setup, element_bytes: float) -> Placement:
+    if setup.gpu is None:
+        return _on_cpu(setup, element_bytes)
+    if (room := setup.gpu_bytes) is None:
+        return Placement(None, "", missing=f"the memory of {setup.gpu.name}")
+    if setup.engine in GGML_ENGINES:
+        return _ggml(setup, element_bytes, room)
+    return _pooled(setup, element_bytes, room)
+
+
+def _verdict(usually: bool, at_best: bool) -> bool | None:
+    return usually or (None if at_best else False)
+
+
+def _in_ram(setup: Setup, usual: float, least: float) -> bool | None:
+    if setup.host_memory_mib is None:
+        return None
+    ram = setup.host_memory_mib * MIB
+    return _verdict(usual <= ram, least <= ram + (setup.swap_mib or 0) * MIB)
+
+
+def _no_ram(setup: Setup) -> str | None:
+    return "the host's memory" if setup.host_memory_mib is None else None
+
+
+def _on_cpu(setup: Setup, element_bytes: float) -> Placement:
+    weights = setup.weights
+    if setup.engine in GGML_ENGINES:
+        pool, tokens, requests = _ggml_pool(setup, element_bytes)
+        least = weights.text - weights.lookup + pool  # tables are mapped, and read a row at a time
+    else:
+        tokens, requests = setup.slots * setup.context, setup.slots
+        pool = requests * caches.request_bytes(setup.shape, setup.context, element_bytes)
+        least = weights.text
+    usual = weights.total + pool + CPU_OVERHEAD_BYTES
+    why = f"Weights of {gib(weights.total)} GiB and a cache of {gib(pool)} GiB must fit in RAM"
+    if setup.host_memory_mib is not None:
+        why += f", of which there is {gib(setup.host_memory_mib * MIB)} GiB"
+    fits = _in_ram(setup, usual, least)
+    return Placement(fits, why, pool, None, tokens, requests, 0, usual, _no_ram(setup))
+
+
+def _pooled(setup: Setup, element_bytes: float, room: int) -> Placement:
+    """Engines that load the weights, and give the cache what is left."""
+    context, gpus, split = setup.context, setup.gpus, setup.tensor_parallel
+    fixed_pool = gpus * (setup.number("--kv-cache-memory-bytes", "--kv-cache-memory") or 0)
+    names = ("--gpu-memory-utilization", "--mem-fraction-static", "--pa-memory-fraction")
+    asked = 1 if fixed_pool else min(setup.number(*names) or 0, 1) or setup.settings.memory_fraction
+    budget = room * (asked or DEFAULT_FRACTIONS.get(setup.engine, 1))
+    offloaded = min((setup.number("--cpu-offload-gb") or 0) * GIB * gpus, setup.weights.total)
+    weights, least = setup.weights.total - offloaded, setup.weights.text - offloaded
+    spare = budget - weights - gpus * OVERHEAD_BYTES
+    pool = fixed_pool or max(0, spare)
+    least_pool = fixed_pool or max(0, budget - weights - gpus * MOST_OVERHEAD_BYTES)
+    request = _request_bytes(setup, element_bytes)
+
+    most = budget if asked or setup.engine == "vllm" else room
+    if setup.engine == "vllm":  # it does not start without room for one request
+        one = split * caches.request_bytes(setup.shape, context, element_bytes, split)
+        least += max(one, fixed_pool)
+    fits = _verdict(request <= pool <= spare, least <= most)
+    if fits is False and _maps_itself(setup):
+        ram = _in_ram(setup, request - spare, least - most)
+        fits, offloaded = (False, 0) if ram is False else (None, request - spare)
+    why = (
+        f"Weights of {gib(weights)} GiB and {gib(request)} GiB of cache for one request of "
+        f"{context:,} tokens must fit in the {gib(budget)} GiB that {setup.engine} may use"
+    )
+    tokens = int(pool / request * context)
+    return Placement(fits, why, pool, least_pool, tokens, tokens // context, offloaded, offloaded)
+
+
+def _request_bytes(setup: Setup, element_bytes: float) -> float:
+    """What one request of full length takes from the pool, on all the GPUs."""
+    shape, context, split = setup.shape, setup.context, setup.tensor_parallel
+    if setup.engine == "vllm":
+        batch = setup.count("--max-num-batched-tokens", default=_vllm_batch_tokens(setup))
+        block_bytes, blocks = caches.vllm_blocks(shape, context, batch, element_bytes, split)
+        return split * block_bytes * blocks
+    if setup.engine != "transformers":  # what the others save on sliding layers is not known
+        shape = replace(shape, attention=tuple(replace(a, window=None) for a in shape.attention))
+    return split * caches.request_bytes(shape, context, element_bytes, split)
+
+
+def _maps_itself(setup: Setup) -> bool:
+    """Whether the engine puts on the CPU what the GPU has no room for."""
+    automatic = setup.engine == "mistral.rs" or setup.given("--device") == "auto"
+    return automatic and not (setup.gpu and setup.gpu.unified_memory)
+
+
+def _vllm_batch_tokens(setup: Setup) -> int:
+    memory_gib = ((setup.gpu and setup.gpu.memory_mib) or 0) / 1024
+    if memory_gib < 70 or (setup.gpu and "A100" in setup.gpu.name):
+        return caches.VLLM_BATCH_TOKENS
+    return 8192 if memory_gib < 160 else 16_384
+
+
+def _ggml_pool(setup: Setup, element_bytes: float) -> tuple[float, int, int]:
+    """Its bytes, its tokens, and the requests of full length that it holds."""
+    cells = setup.count("--ctx-size", "-c", default=setup.slots * setup.context)
+    unified = setup.has("--kv-unified", "-kvu")
+    size = caches.ggml_cache_bytes(
+        setup.shape,
+        cells,
+        setup.slots,
+        element_bytes,
+        unified=unified,
+        batch_tokens=setup.count("--ubatch-size", "-ub", default=512),
+        whole_windows=setup.has("--swa-full"),
+    )
+    if unified:
+        return size, cells, min(setup.slots, cells // setup.context)
+    return size, cells, setup.slots if cells // setup.slots >= setup.context else 0
+
+
+def _ggml(setup: Setup, element_bytes: float, room: int) -> Placement:
+    """The cache has a fixed size, and layers that find no room on the GPU run on the CPU."""
+    weights, layers = setup.weights, setup.shape.layers
+    pool, tokens, requests = _ggml_pool(setup, element_bytes)
+    whole = weights.text - weights.lookup + pool  # embedding tables always stay in RAM
+    overhead = setup.gpus * GGML_OVERHEAD_BYTES
+
+    layer_flags = ("--n-gpu-layers", "--gpu-layers", "-ngl")
+    asked = setup.number(*layer_flags)
+    expert_layers = layers if setup.has("--cpu-moe", "-cmoe") else 0
+    expert_layers = min(layers, setup.count("--n-cpu-moe", "-ncmoe", default=expert_layers))
+    on_gpu = whole - weights.experts * expert_layers / layers
+    on_gpu -= pool if setup.has("--no-kv-offload", "-nkvo") else 0
+    on_gpu *= 1 if asked is None else min(1, asked / (layers + 1))  # the head counts as a layer
+
+    pinned = asked is not None or setup.given(*layer_flags) == "all"
+    pinned |= setup.given("--fit", "-fit") == "off"
+    if setup.gpu and setup.gpu.unified_memory:
+        on_gpu, pinned = whole, True
+    fits = _verdict(on_gpu + overhead <= room, on_gpu <= room)
+    why = f"Weights and cache of {gib(on_gpu)} GiB must fit in the GPU's {gib(room)} GiB"
+    if not (fits or pinned):
+        fits, on_gpu = True, max(0, room - overhead)
+    offloaded, missing = whole - on_gpu, None
+    host = offloaded + weights.lookup
+    if offloaded and fits:
+        fits = _in_ram(setup, host + CPU_OVERHEAD_BYTES, offloaded - overhead)
+        why = f"The {gib(offloaded)} GiB that is not on the GPU must fit in the host's RAM"
+        missing = _no_ram(setup)
+    return Placement(fits, why, pool, None, tokens, requests, offloaded, host, missing)

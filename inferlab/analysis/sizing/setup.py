@@ -1,0 +1,155 @@
+"""A deployment as its engine will take it: `args` and `env` win over the other settings."""
+
+import math
+from dataclasses import dataclass
+
+from inferlab.core.gpus import DRIVER_RESERVE_MIB, GpuSpec
+from inferlab.core.settings import Settings
+from inferlab.core.shapes import ModelShape, Parts
+
+MIB, GIB = 1 << 20, 1 << 30
+GGML_ENGINES = ("llama.cpp", "ollama")
+TENSOR_PARALLEL_ENGINES = ("vllm", "sglang")
+_NO_FLOAT16 = ("gemma2", "gemma3", "glm4")  # their activations overflow it, so vLLM refuses
+_DTYPES = {
+    "half": "float16",
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "float": "float32",
+    "f32": "float32",
+}
+# By the start of the type's name. ggml's blocks of 32 values carry a scale, and some an offset.
+_KV_BITS = {
+    ("f32", "float32"): 32,
+    ("f16", "bf16", "float16", "bfloat16"): 16,
+    ("q8_0",): 8.5,
+    ("fp8", "f8", "mxfp8", "int8"): 8,
+    ("q5_1",): 6,
+    ("q5_0",): 5.5,
+    ("q4_1",): 5,
+    ("q4_0", "iq4_nl", "nvfp4", "fp4"): 4.5,
+}
+
+
+@dataclass(frozen=True)
+class Setup:
+    shape: ModelShape
+    engine: str
+    settings: Settings
+    gpu: GpuSpec | None
+    gpu_count: int
+    host_memory_mib: int | None
+    swap_mib: int | None
+
+    def given(self, *names: str) -> str | None:
+        """The last value of a flag or an OLLAMA_ variable; anything but None for a switch."""
+        args = self.settings.args
+        value = next((self.settings.env[name] for name in names if name in self.settings.env), None)
+        for arg, following in zip(args, [*args[1:], ""], strict=False):
+            name, equals, attached = arg.partition("=")
+            if name.replace("_", "-") in names:
+                value = attached if equals else following
+        return value
+
+    def has(self, *names: str) -> bool:
+        return self.given(*names) is not None
+
+    def number(self, *names: str) -> float | None:
+        """None for a value that is no number. The engine will say what is wrong with it."""
+        text = self.given(*names) or ""
+        scale = {"k": 1000, "K": 1024}.get(text[-1:], 1)
+        try:
+            value = float(text[:-1] if scale > 1 else text) * scale
+        except ValueError:
+            return None
+        return value if 0 <= value < 1e15 else None
+
+    def count(self, *names: str, default: int) -> int:
+        return int(self.number(*names) or 0) or default
+
+    @property
+    def slots(self) -> int:
+        paged = ("--max-num-seqs", "--max-running-requests", "--max-seqs")
+        ggml = ("--parallel", "-np", "OLLAMA_NUM_PARALLEL")
+        return self.count(*paged, *ggml, default=self.settings.slots)
+
+    @property
+    def context(self) -> int:
+        names = ("--max-model-len", "--context-length", "OLLAMA_CONTEXT_LENGTH")
+        return self.count(*names, default=self.settings.context)
+
+    @property
+    def tensor_parallel(self) -> int:
+        """The GPUs that work on each layer together."""
+        if self.gpu is None or self.engine not in TENSOR_PARALLEL_ENGINES:
+            return 1
+        names = ("--tensor-parallel-size", "-tp", "--tp-size", "--tp")
+        return self.count(*names, default=max(1, self.gpu_count // self._stages))
+
+    @property
+    def _stages(self) -> int:
+        return self.count("--pipeline-parallel-size", "-pp", "--pp-size", default=1)
+
+    @property
+    def gpus(self) -> int:
+        if self.engine in TENSOR_PARALLEL_ENGINES:
+            return self.tensor_parallel * self._stages
+        alone = self.engine == "litert-lm" or self.given("--split-mode", "-sm") == "none"
+        return 1 if alone else self.gpu_count
+
+    @property
+    def gpu_bytes(self) -> int | None:
+        """What CUDA offers on all the GPUs in use."""
+        if self.gpu is None or self.gpu.memory_mib is None:
+            return None
+        return self.gpus * max(0, self.gpu.memory_mib - DRIVER_RESERVE_MIB) * MIB
+
+    @property
+    def asked_dtype(self) -> str | None:
+        asked = self.given("--dtype") or self.settings.dtype or "auto"
+        return None if asked == "auto" else _DTYPES.get(asked, asked)
+
+    @property
+    def dtype(self) -> str | None:
+        """ggml and LiteRT compute on the quantised weights as they are."""
+        if self.shape.format != "safetensors":
+            return self.shape.quantisation
+        if self.asked_dtype or self.engine == "transformers":
+            return self.asked_dtype or self.shape.dtype
+        if self.gpu and self.gpu.at_least(8) is False:
+            return "float32" if self.shape.family in _NO_FLOAT16 else "float16"
+        return "bfloat16" if self.shape.dtype == "float32" else self.shape.dtype
+
+    @property
+    def weights(self) -> Parts:
+        """Bytes once loaded."""
+        if self.shape.quantisation or self.shape.format != "safetensors":
+            return self.shape.size_bytes
+        loaded, stored = (4 if name == "float32" else 2 for name in (self.dtype, self.shape.dtype))
+        return self.shape.size_bytes.times(loaded / stored)
+
+    @property
+    def kv_dtypes(self) -> tuple[str, str]:
+        """Of the keys, and of the values."""
+        both = self.given("--kv-cache-dtype", "--pa-cache-type", "OLLAMA_KV_CACHE_TYPE")
+        both = both or self.settings.kv_dtype or "auto"
+        if both == "auto":
+            wide = self.dtype == "float32"
+            asked = self.shape.kv_dtype if self.engine in TENSOR_PARALLEL_ENGINES else None
+            both = asked or ("float32" if wide else "float16")
+        return (
+            self.given("--cache-type-k", "-ctk") or both,
+            self.given("--cache-type-v", "-ctv") or both,
+        )
+
+    @property
+    def kv_element_bytes(self) -> float | None:
+        bits = [
+            next((bits for starts, bits in _KV_BITS.items() if name.startswith(starts)), math.nan)
+            for name in self.kv_dtypes
+        ]
+        return None if math.isnan(sum(bits)) else sum(bits) / 16
+
+
+def gib(size_bytes: float) -> float:
+    return round(size_bytes / GIB, 2)
