@@ -4,13 +4,18 @@ import contextlib
 import os
 import platform
 import random
+import re
+import shutil
 import socket
+import subprocess
 import sys
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import psutil
 
 from .errors import LabError
+from .gpus import Gpu as Gpu
+from .gpus import open_driver
 from .jobs import Schema
 
 # Linux's name for each vector instruction set that engines are built for -> the usual name.
@@ -24,16 +29,21 @@ VECTOR_FLAGS = {
     "asimddp": "DOTPROD",
     "i8mm": "MATMUL_INT8",
 }
+# macOS's name for each, under hw.optional -> Linux's.
+MACOS_FLAGS = {
+    "avx1_0": "avx",
+    "avx2_0": "avx2",
+    "fma": "fma",
+    "f16c": "f16c",
+    "avx512f": "avx512f",
+    "neon": "asimd",
+    "arm.AdvSIMD": "asimd",
+    "arm.FEAT_DotProd": "asimddp",
+    "arm.FEAT_I8MM": "i8mm",
+}
+UNIFIED_MEMORY = re.compile(r"\b(GB10|Orin|Thor|Apple M\d+)\b")  # in a GPU's or a CPU's name
 # Below the ephemeral range, so that no outgoing connection takes the port during an install.
 ENGINE_PORTS = range(20_000, 32_000)
-
-
-class Gpu(Schema, frozen=True):
-    name: str
-    memory_mib: int | None  # None where it shares the CPU's memory
-    capability: str | None = None  # such as "7.5"
-    memory_clock_mhz: int | None = None  # the highest
-    bus_width_bits: int | None = None
 
 
 class Facts(Schema, frozen=True):
@@ -42,24 +52,49 @@ class Facts(Schema, frozen=True):
     cpu: str
     cores: int
     vector_instructions: list[str]
-    memory_mib: int
-    gpus: list[Gpu]
+    memory_mib: int  # that this process may use, which in a container is not the machine's
+    gpus: list[Gpu]  # NVIDIA's only
     swap_mib: int | None = None
     driver: str | None = None
+    cuda_version: str | None = None  # the newest that the driver can run, such as "13.0"
+    gpu_problem: str | None = None  # why there is no GPU, or why one is left out
+    unified_memory: bool = False  # the GPU's memory is memory_mib
+    machine_memory_mib: int | None = None  # only where a cgroup allows less
 
 
 def read_facts() -> Facts:
-    cpu = _cpu_info()
-    flags = (cpu.get("flags") or cpu.get("Features") or "").split()
+    cpu, flags = _macos_cpu() if sys.platform == "darwin" else _linux_cpu()
+    with open_driver() as driver:
+        gpus = [device.describe() for device in driver.devices]
+    machine = psutil.virtual_memory().total
+    memory = min([machine, *cgroup_limits("memory.max", "memory.limit_in_bytes")])
     return Facts(
         system=sys.platform,
         architecture=platform.machine(),
-        cpu=cpu.get("model name") or platform.processor() or platform.machine(),
+        cpu=cpu or platform.processor() or platform.machine(),
         cores=os.cpu_count() or 1,
         vector_instructions=[name for flag, name in VECTOR_FLAGS.items() if flag in flags],
-        memory_mib=psutil.virtual_memory().total >> 20,
-        gpus=_gpus(),
+        memory_mib=memory >> 20,
+        gpus=gpus,
+        swap_mib=min([psutil.swap_memory().total, *cgroup_limits("memory.swap.max")]) >> 20,
+        driver=driver.version,
+        cuda_version=driver.cuda,
+        gpu_problem=driver.problem,
+        unified_memory=any(map(UNIFIED_MEMORY.search, [cpu, *(gpu.name for gpu in gpus)])),
+        machine_memory_mib=machine >> 20 if memory < machine else None,
     )
+
+
+def cgroup_limits(*names: str, root: Path = Path("/")) -> list[int]:
+    """What these files say in this process's memory cgroup and those above it, in v1 or v2."""
+    limits = []
+    for line in _text(root / "proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or "memory" in controllers.split(","):
+            own = PurePosixPath(path.lstrip("/"))
+            groups = (root / "sys/fs/cgroup" / controllers / each for each in (own, *own.parents))
+            limits += [_text(group / name).strip() for group in groups for name in names]
+    return [int(limit) for limit in limits if limit.isdigit()]
 
 
 def port_is_free(port: int) -> bool:
@@ -83,30 +118,34 @@ def free_port() -> int:
     raise LabError("No free port was found on 127.0.0.1.", "Check the host's loopback interface.")
 
 
-def _cpu_info() -> dict[str, str]:
+def _linux_cpu() -> tuple[str, list[str]]:
+    core = _fields(_text(Path("/proc/cpuinfo")).split("\n\n")[0])
+    return core.get("model name", ""), (core.get("flags") or core.get("Features") or "").split()
+
+
+def _macos_cpu() -> tuple[str, list[str]]:
+    brand = "machdep.cpu.brand_string"
     try:
-        first_core = Path("/proc/cpuinfo").read_text().split("\n\n")[0]
-    except OSError:
-        return {}
-    pairs = (line.partition(":") for line in first_core.splitlines())
+        done = subprocess.run(
+            [shutil.which("sysctl") or "/usr/sbin/sysctl", brand, "hw.optional"],
+            capture_output=True,
+            text=True,
+            timeout=5,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return "", []
+    values = _fields(done.stdout)
+    flags = [flag for key, flag in MACOS_FLAGS.items() if values.get(f"hw.optional.{key}") == "1"]
+    return values.get(brand, ""), flags
+
+
+def _fields(text: str) -> dict[str, str]:
+    pairs = (line.partition(":") for line in text.splitlines())
     return {key.strip(): value.strip() for key, _, value in pairs}
 
 
-def _gpus() -> list[Gpu]:
-    import pynvml
-
+def _text(path: Path) -> str:
     try:
-        pynvml.nvmlInit()
-    except pynvml.NVMLError:
-        return []  # no driver is an ordinary answer
-    gpus = []
-    try:
-        for index in range(pynvml.nvmlDeviceGetCount()):
-            handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-            memory_mib = None
-            with contextlib.suppress(pynvml.NVMLError):  # a GPU with unified memory has none
-                memory_mib = pynvml.nvmlDeviceGetMemoryInfo(handle).total >> 20
-            gpus.append(Gpu(pynvml.nvmlDeviceGetName(handle), memory_mib))
-    finally:
-        pynvml.nvmlShutdown()
-    return gpus
+        return path.read_text(errors="replace")
+    except OSError:
+        return ""

@@ -72,6 +72,20 @@ class Record(msgspec.Struct, omit_defaults=True, gc=False):
         return (self.last_s - self.first_s) / later_tokens or None
 
 
+class Telemetry(Schema, frozen=True):
+    """The engine's use of its machine: means over a trial, of the GPUs that it runs on."""
+
+    samples: int
+    engine_cores: float | None = None
+    busiest_thread_share: float | None = None  # of one core
+    gpus: list[int] = []
+    gpu_utilisation: float | None = None  # the share of time in which a kernel ran, per GPU
+    gpu_memory_mib: float | None = None  # the peak, of all together
+    gpu_power_w: float | None = None  # of all together
+    sm_clock_mhz: float | None = None
+    throttled: dict[str, float] = {}  # the share of samples in which each reason held clocks down
+
+
 class Trial(Schema, frozen=True):
     """One repeat of one level. It is written when the repeat ends, beside its records."""
 
@@ -85,6 +99,9 @@ class Trial(Schema, frozen=True):
     loop_lag_max_s: float = 0.0
     other_cpu_share: float | None = None  # of the whole machine; neither client nor engine
     counters: dict[str, float] = {}  # the engine's own: change over the trial, or a gauge's peak
+    telemetry: Telemetry | None = None  # only where the engine is on this machine
+    other_gpu_processes: list[str] = []
+    other_containers: list[str] = []
 
 
 class Calibration(msgspec.Struct, omit_defaults=True):

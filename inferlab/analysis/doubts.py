@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from inferlab.agent.records import Record
 from inferlab.analysis import failures
 from inferlab.analysis.levels import MS, Sample
-from inferlab.analysis.stats import known, mean, median, ratio, tidy
+from inferlab.analysis.stats import mean, median, ratio, tidy
 from inferlab.core.nouns import Finding
 from inferlab.core.results import Level
 from inferlab.core.workload import Workload
@@ -15,7 +15,6 @@ from inferlab.core.workload import Workload
 BUSY_CLIENT_SHARE = 0.9
 LATE_LOOP_S = 0.010
 STALL_S = 0.25
-NOISY_SHARE = 0.25
 UNSTABLE_SPREAD = 0.15
 SHORT_SHARE = 0.98
 CACHED_SHARE = 0.1
@@ -282,18 +281,6 @@ def unstable(case: Case) -> Finding | None:
     )
 
 
-def noisy_host(case: Case) -> Finding | None:
-    share = max(known(trial.other_cpu_share for trial in case.sample.trials), default=0.0)
-    if share <= NOISY_SHARE:
-        return None
-    return Finding(
-        code="noisy_host",
-        summary=f"Other work used {share:.0%} of the host's CPU, so speeds may read low.",
-        evidence={"other_cpu_share": tidy(share)},
-        next_step="Stop the other work and measure again.",
-    )
-
-
 def token_mismatch(case: Case) -> Finding | None:
     theirs, ours = case.sample.counters.get("output_tokens"), case.level.output_tokens
     whole = len(case.sample.good) == len(case.sample.records)
@@ -352,7 +339,6 @@ CHECKS: tuple[Callable[[Case], Finding | None], ...] = (
     preemption,
     speculative_decoding,
     unstable,
-    noisy_host,
 )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from inferlab.agent.jobs import Load
-from inferlab.agent.records import GAUGES, Record, Trial, percentile
+from inferlab.agent.records import GAUGES, Record, Telemetry, Trial, percentile
 from inferlab.analysis.stats import interval, known, mean, median, ratio, tidy
 from inferlab.analysis.throughput import Flow
 from inferlab.core.results import Level
@@ -52,6 +52,14 @@ class Sample:
     def input_tokens(self) -> int:
         return sum(record.input_tokens or 0 for record in self.good)
 
+    @cached_property
+    def telemetry(self) -> list[Telemetry]:
+        return [trial.telemetry for trial in self.trials if trial.telemetry]
+
+    def sampled(self, figure: str) -> float | None:
+        """A figure of the telemetry, as its mean over the repeats."""
+        return mean(getattr(each, figure) for each in self.telemetry)
+
     def medians(self, figure: str) -> list[float]:
         """A record's figure, as its median in each whole repeat."""
         return known(
@@ -69,6 +77,8 @@ def summarise(sample: Sample, usd_per_hour: float | None) -> Level:
     output_tokens = sum(record.output_tokens for record in good)
     requests = len(good) + len(sample.failed)
     several_per_chunk = output_tokens > 1.1 * sum(record.chunks for record in good)
+    per_dollar = ratio(tok_s, usd_per_hour)
+    gpu_memory = known(each.gpu_memory_mib for each in sample.telemetry)
     return Level(
         users=sample.load.users,
         rate=sample.load.rate,
@@ -102,6 +112,11 @@ def summarise(sample: Sample, usd_per_hour: float | None) -> Level:
         cache_hit_rate=tidy(ratio(sample.cached_tokens, sample.input_tokens)),
         engine_counters=sample.counters,
         usd_per_mtok=tidy(usd_per_mtok(usd_per_hour, tok_s)),
+        tok_s_per_usd_hour=tidy(per_dollar),
+        # Alone it misleads: a GPU that serves one user badly is as busy as one that serves 100.
+        gpu_utilisation=tidy(sample.sampled("gpu_utilisation")) if per_dollar else None,
+        gpu_memory_mib=max(gpu_memory, default=None),
+        gpu_power_w=tidy(sample.sampled("gpu_power_w")),
     )
 
 

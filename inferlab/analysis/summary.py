@@ -7,6 +7,7 @@ from inferlab.agent.jobs import Load, Targets
 from inferlab.agent.records import Calibration, Record, Trial, missed_targets
 from inferlab.analysis.capacity import capacity
 from inferlab.analysis.doubts import Case, doubts
+from inferlab.analysis.hosts import host_doubts
 from inferlab.analysis.levels import MS, Sample, saturation_users, summarise
 from inferlab.analysis.queueing import Rung, queueing
 from inferlab.analysis.stats import known
@@ -47,7 +48,7 @@ def summarise_run(
             continue  # cancelled before any request ended
         level = levels[load] = summarise(sample, usd_per_hour)
         case = Case(sample, level, workload, observed.context, calibration.template_tokens)
-        for finding in doubts(case):
+        for finding in (*doubts(case), *host_doubts(sample, observed)):
             found.setdefault(finding.code, []).append((load, finding))
             level.doubts = [*level.doubts, finding.code]
         if ttfts := known(record.ttft_s for record in sample.good):

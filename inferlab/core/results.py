@@ -134,6 +134,12 @@ class Level(Value):
     client_delay_p99_ms: float | None = optional()
     cache_hit_rate: float | None = optional()
     engine_counters: dict[str, float] = optional({})
+    tok_s_per_usd_hour: float | None = optional()
+    gpu_utilisation: float | None = optional(
+        description="Share of time busy, not of capacity. Judge by tok_s_per_usd_hour."
+    )
+    gpu_memory_mib: float | None = optional()
+    gpu_power_w: float | None = optional()
 
 
 class Capacity(Value):

@@ -22,6 +22,7 @@ from ..wire.route import Route, is_loopback
 from .calibrate import Calibrator
 from .requests import RequestMaker
 from .search import next_load
+from .telemetry import HostWatch
 from .trial import Traffic, run_all
 from .watch import CpuWatch, EngineWatch, LoopWatch, idle_cpu_share
 
@@ -55,6 +56,7 @@ class Runner:
         self._reporter = reporter
         self._engine_folder = root / job.engine_folder if job.engine_folder else None
         self._route = Route(job.target)
+        self._host = HostWatch(self._engine_folder, self._route)
         self._maker = RequestMaker(self._route, job.body, job.prompts)
         self._calibrator = Calibrator(self._maker, job.timeout_s, job.tokenizer)
         self._idle_cpu_share: float | None = None
@@ -124,6 +126,7 @@ class Runner:
         outcomes: Counter[str | None] = Counter()
         encode = msgspec.json.Encoder().encode
         engine = EngineWatch(self._route, self._job.metrics)
+        await self._host.look()
         with records_path.open("wb") as records:
 
             def keep(record: Record) -> None:
@@ -139,8 +142,9 @@ class Runner:
             if trial.cut_short:
                 raise asyncio.CancelledError
             trial = msgspec.structs.replace(trial, counters=await engine.finish())
+            await self._host.look()  # for whatever came while the trial ran
         finally:
-            write_atomically(trial_path, msgspec.json.encode(trial))
+            write_atomically(trial_path, msgspec.json.encode(self._host.with_neighbours(trial)))
         if outcomes[None] < outcomes.total():
             await self._require_server(load)
         return outcomes
@@ -148,7 +152,8 @@ class Runner:
     async def _watched(
         self, traffic: Traffic, engine: EngineWatch, load: Load, repeat: int
     ) -> Trial:
-        cpu = CpuWatch(self._engine_folder) if self._engine_folder else None
+        cpu = CpuWatch(self._host.engine_pids) if self._engine_folder else None
+        sampler = self._host.start_sampling()
         started_at, loop, cut_short = time.time(), LoopWatch(), False
         watchers = asyncio.gather(loop.run(traffic.lines), engine.run())
         try:
@@ -156,6 +161,7 @@ class Runner:
         except asyncio.CancelledError:
             cut_short = True
         finally:
+            telemetry = sampler.stop()
             watchers.cancel()
             await asyncio.gather(watchers, return_exceptions=True)
         return Trial(
@@ -168,6 +174,7 @@ class Runner:
             loop_lag_p90_s=loop.lag_s(90),
             loop_lag_max_s=loop.lag_s(100),
             other_cpu_share=cpu.others_share() if cpu else self._idle_cpu_share,
+            telemetry=telemetry,
         )
 
     async def _warm_up(self, load: Load) -> None:

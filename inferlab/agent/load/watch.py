@@ -5,12 +5,10 @@ import contextlib
 import math
 import time
 from array import array
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Callable, Iterable
 
 import psutil
 
-from .. import processes
 from ..records import GAUGES, percentile
 from ..wire.client import call
 from ..wire.connection import Line
@@ -55,8 +53,8 @@ class LoopWatch:
 class CpuWatch:
     """The share of this machine's CPU that neither this process nor the engine uses."""
 
-    def __init__(self, engine_folder: Path | None) -> None:
-        self._engine_folder = engine_folder
+    def __init__(self, engine_pids: Callable[[], Iterable[int]] = tuple) -> None:
+        self._engine_pids = engine_pids
         self._start = self._read()
 
     def others_share(self) -> float | None:
@@ -65,8 +63,9 @@ class CpuWatch:
 
     def _read(self) -> tuple[float, float]:
         ours = time.process_time()
-        if self._engine_folder:
-            ours += processes.cpu_seconds(self._engine_folder)
+        for pid in self._engine_pids():
+            with contextlib.suppress(psutil.Error):
+                ours += sum(psutil.Process(pid).cpu_times()[:2])
         times = psutil.cpu_times()._asdict()
         total = sum(seconds for kind, seconds in times.items() if not kind.startswith("guest"))
         return total, total - times["idle"] - times.get("iowait", 0.0) - ours
@@ -74,7 +73,7 @@ class CpuWatch:
 
 async def idle_cpu_share() -> float | None:
     """For an engine whose processes we cannot tell from the rest: look while it has no work."""
-    watch = CpuWatch(None)
+    watch = CpuWatch()
     await asyncio.sleep(IDLE_SAMPLE_S)
     return watch.others_share()
 
