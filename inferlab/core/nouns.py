@@ -35,7 +35,7 @@ class Weights(Value):
     """What a model's name resolved to."""
 
     name: str
-    format: Literal["gguf", "ollama"]
+    format: Literal["gguf", "safetensors", "litertlm", "ollama", "own"]
     path: str | None = optional()
     revision: str | None = optional()
     quantisation: str | None = optional()
