@@ -6,7 +6,7 @@ from itertools import islice
 
 from inferlab.analysis.sizing.setup import GGML_ENGINES, Setup
 from inferlab.core.catalog import other_forms
-from inferlab.core.gpus import GPUS
+from inferlab.core.gpus import GPUS, GpuSpec
 from inferlab.core.settings import Settings
 from inferlab.core.shapes import ModelShape
 
@@ -21,6 +21,11 @@ def what_would_fit(setup: Setup, fits: Callable[[Setup], bool]) -> list[str]:
     def first(options: Options, most: int = 1) -> list[str]:
         return list(islice((words for words, changed in options if fits(changed)), most))
 
+    def on(gpu: GpuSpec | None, count: int) -> Iterator[Setup]:
+        moved = replace(setup, gpu=gpu, gpu_count=count)
+        if moved.gpus == count:  # args may fix another number
+            yield moved
+
     def changed(name: str, values: Iterable[object]) -> Options:
         for value in values:
             settings = setup.settings.model_copy(update={name: value})
@@ -33,16 +38,15 @@ def what_would_fit(setup: Setup, fits: Callable[[Setup], bool]) -> list[str]:
     found += first((_as_form(setup, form) for form in other_forms(setup.shape.name)), most=2)
     if setup.gpu and not setup.gpu.unified_memory:
         name, more = setup.gpu.name, [count for count in (2, 4, 8) if count > setup.gpu_count]
-        found += first((f"gpus={n} ({name})", replace(setup, gpu_count=n)) for n in more)
+        found += first((f"gpus={n} ({name})", each) for n in more for each in on(setup.gpu, n))
     by_size = sorted(GPUS, key=lambda gpu: gpu.memory_mib or 0)
     for count in (1, 2, 4, 8):
+        several = f" with gpus={count}" if setup.gpu_count != count else ""
         others = (
-            (
-                f"gpu={gpu.name}" + (f" with gpus={count}" if setup.gpu_count != count else ""),
-                replace(setup, gpu=gpu, gpu_count=count, host_memory_mib=None),
-            )
+            (f"gpu={gpu.name}{several}", moved)
             for gpu in by_size
             if count == 1 or not gpu.unified_memory
+            for moved in on(gpu, count)
         )
         if larger := first(others, GPUS_OFFERED):
             return found + larger

@@ -10,8 +10,8 @@ from inferlab.analysis.sizing import caches
 from inferlab.analysis.sizing.setup import GGML_ENGINES, GIB, MIB, Setup, gib
 
 # Per GPU, beside the checkpoint. vLLM left 2.95 GiB of cache for Gemma 4 E2B on a T4 and 9.65 on
-# an L4, which both give this. Another L4 start, with a drafter, lost 2.8 GiB.
-OVERHEAD_BYTES, MOST_OVERHEAD_BYTES = 0.61 * GIB, 3 * GIB
+# an L4, which both give this. Another L4 start, with a drafter, lost about 2.8 GiB.
+OVERHEAD_BYTES, EXTRA_OVERHEAD_BYTES = 0.61 * GIB, 2.4 * GIB
 GGML_OVERHEAD_BYTES = 1 * GIB  # CUDA's context and the compute buffers; not measured
 DEFAULT_FRACTIONS = {"vllm": 0.92, "sglang": 0.85}  # SGLang's varies from about 0.8 to 0.9
 CPU_OVERHEAD_BYTES = 0.5 * GIB
@@ -82,9 +82,12 @@ def _pooled(setup: Setup, element_bytes: float, room: int) -> Placement:
     offloaded = min((setup.number("--cpu-offload-gb") or 0) * GIB * gpus, setup.weights.total)
     weights, least = setup.weights.total - offloaded, setup.weights.text - offloaded
     spare = budget - weights - gpus * OVERHEAD_BYTES
-    pool = fixed_pool or max(0, spare)
-    least_pool = fixed_pool or max(0, budget - weights - gpus * MOST_OVERHEAD_BYTES)
     request = _request_bytes(setup, element_bytes)
+    if setup.engine not in DEFAULT_FRACTIONS and not asked:  # inferlab asks for just enough
+        fixed_pool = setup.slots * request
+    pool = fixed_pool or max(0, spare)
+    least_pool = None if fixed_pool else max(0, spare - gpus * EXTRA_OVERHEAD_BYTES)
+    wanted = max(request, fixed_pool)
 
     most = budget if asked or setup.engine == "vllm" else room
     if setup.engine == "vllm":  # it does not start without room for one request
@@ -92,13 +95,13 @@ def _pooled(setup: Setup, element_bytes: float, room: int) -> Placement:
         least += max(one, fixed_pool)
     fits = _verdict(request <= pool <= spare, least <= most)
     if fits is False and _maps_itself(setup):
-        ram = _in_ram(setup, request - spare, least - most)
-        fits, offloaded = (False, 0) if ram is False else (None, request - spare)
+        ram = _in_ram(setup, wanted - spare, least - most)
+        fits, offloaded = (False, 0) if ram is False else (None, wanted - spare)
     why = (
-        f"Weights of {gib(weights)} GiB and {gib(request)} GiB of cache for one request of "
-        f"{context:,} tokens must fit in the {gib(budget)} GiB that {setup.engine} may use"
+        f"Weights of {gib(weights)} GiB and a cache of at least {gib(wanted)} GiB "
+        f"must fit in the {gib(budget)} GiB that {setup.engine} may use"
     )
-    tokens = int(pool / request * context)
+    tokens = round(pool / request * context)
     return Placement(fits, why, pool, least_pool, tokens, tokens // context, offloaded, offloaded)
 
 
@@ -116,7 +119,8 @@ def _request_bytes(setup: Setup, element_bytes: float) -> float:
 
 def _maps_itself(setup: Setup) -> bool:
     """Whether the engine puts on the CPU what the GPU has no room for."""
-    automatic = setup.engine == "mistral.rs" or setup.given("--device") == "auto"
+    device = setup.given("--device") or ("cuda:0" if setup.settings.gpus == 1 else "auto")
+    automatic = setup.engine == "mistral.rs" or (setup.engine, device) == ("transformers", "auto")
     return automatic and not (setup.gpu and setup.gpu.unified_memory)
 
 
