@@ -11,10 +11,9 @@ import pytest
 from mcp import Client
 
 from inferlab.agent import processes
-from inferlab.agent.facts import Facts, Gpu
 from inferlab.core.settings import Settings
 from inferlab.engines import ENGINES
-from inferlab.lab import deployments
+from inferlab.lab import runtimes
 from inferlab.lab.lab import Lab
 from tests.rig.assistant import Assistant, eventually, stdio_server
 
@@ -164,21 +163,22 @@ async def test_a_binary_runs_once_config_toml_lists_it(assistant, stand_in, home
 @pytest.mark.parametrize(
     ("settings", "gpus", "specs"),
     [
-        ({"version": "8646"}, [], ["llama.cpp ==8646 cpu*"]),
-        ({"runtime": "environment", "gpus": 0}, [Gpu("T4", 1)], ["llama.cpp ==9222 cpu*"]),
+        ({"version": "8646"}, 0, ["llama.cpp ==8646 cpu*"]),
+        ({"runtime": "environment", "gpus": 0}, 0, ["llama.cpp ==9222 cpu*"]),
         (
             {"runtime": "environment"},
-            [Gpu("T4", 1)],
+            1,
             ["llama.cpp ==9222 cuda*", "llama.cpp * cuda*", "llama.cpp ==9222 cpu*"],
         ),
     ],
 )
 def test_a_version_wins_over_path_and_a_gpu_gets_a_cuda_build(stand_in, settings, gpus, specs):
-    facts = Facts("linux", "x86_64", "cpu", 2, [], 1024, gpus)
-    host, launcher = Lab.from_environment().this_machine, ENGINES["llama.cpp"].launcher
+    machine = runtimes.Machine(Lab.from_environment().this_machine.cache, gpus)
+    choice = (ENGINES["llama.cpp"].launcher, Settings(**settings), machine)
 
-    _, (install,) = deployments._program(host, launcher, Settings(**settings), facts)
+    (install,) = runtimes.environment(*choice, patch=None).steps
 
+    assert runtimes.candidates("llama.cpp", *choice, patched=False)[0] == "environment"
     assert install.specs == specs
 
 

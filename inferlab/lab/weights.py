@@ -149,8 +149,8 @@ def _hub_model(
     kind: Format = "gguf" if "gguf" in formats else "litertlm"
     if kind not in formats:
         raise LabError(
-            f"{model.repository} has no safetensors to load{' under a :QUANT' * bool(model.quantisation)}.",
-            "This engine needs a repository with config.json and safetensors, named as owner/name.",
+            f"This engine needs safetensors, and finds none in {model.repository}.",
+            "Name a repository that has them, as owner/name with no :QUANT.",
         )
     if variants := _variants(listing, kind, draft):
         # A LiteRT-LM repository has one general file, and others named after it for special chips.
