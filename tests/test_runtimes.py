@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+import zipfile
 from pathlib import Path
 
 import psutil
@@ -11,6 +12,7 @@ import pytest
 
 from inferlab.agent import processes
 from inferlab.agent.commands import ReadStatus, SetDeadline, Start
+from inferlab.core.model_names import STARTER_MODEL
 from inferlab.core.settings import Settings
 from inferlab.engines.patches import Patch
 from inferlab.lab.deployments import compile_deployment
@@ -162,10 +164,10 @@ async def test_no_daemon_is_refused_and_no_image_is_a_failed_stage(assistant, do
     assert "not found" in failed.log_tail
 
 
-async def deploy_patched(model, apply, **settings):
+async def deploy_patched(model, apply, engine="vllm", **settings):
     lab = Lab.from_environment()
     host, patch = lab.this_machine, Patch("tile-1", PATCH.format(apply=apply))
-    compiled = compile_deployment(lab, host, "box", "vllm", model, Settings(**settings), patch)
+    compiled = compile_deployment(lab, host, "box", engine, model, Settings(**settings), patch)
     host.ask(SetDeadline("instances/a", 600))
     host.ask(Start("instances/a/b", compiled.job))
     await eventually(lambda: host.ask(ReadStatus("instances/a/b")).state != "running")
@@ -191,6 +193,53 @@ async def test_a_patch_that_refuses_or_does_nothing_stops_the_install(box, stand
 
     assert (status.state, status.stages[-1].name) == ("failed", stage)
     assert "The patch" in status.cause and not stand_in.launches
+
+
+async def test_a_patched_environment_is_installed_apart_and_is_what_runs(
+    stand_in, home, tmp_path, monkeypatch
+):
+    stand_in.first("import engine; print('tile', engine.TILE, flush=True)")
+    info = "litert_lm-0.18.1.dist-info"
+    contents = {
+        "engine.py": "TILE = 32",
+        "serve.py": stand_in.program.read_text(),
+        f"{info}/METADATA": "Metadata-Version: 2.1\nName: litert-lm\nVersion: 0.18.1\n",
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n",
+        f"{info}/entry_points.txt": "[console_scripts]\nlitert-lm = serve:main\n",
+        f"{info}/RECORD": "",
+    }
+    with zipfile.ZipFile(tmp_path / "litert_lm-0.18.1-py3-none-any.whl", "w") as wheel:
+        for name, text in contents.items():
+            wheel.writestr(name, text)
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
+    (tmp_path / "m.litertlm").write_bytes(b"LITERTLM")
+
+    runtime, status = await deploy_patched(str(tmp_path / "m.litertlm"), APPLY, "litert-lm")
+
+    assert (status.state, runtime.kind, runtime.patch) == ("serving", "environment", "tile-1")
+    assert runtime.python.endswith("-tile-1/bin/python") and on_disk(home, "tile 16")
+
+
+@pytest.mark.engines
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize(
+    ("engine", "program"), [("llama.cpp", "llama-server"), ("ollama", "ollama")]
+)
+async def test_a_real_engine_answers_from_a_stand_in_container(assistant, docker, engine, program):
+    small = {"slots": 1, "context": 256, "gpus": 0}
+    arguments = {"name": "real", "engine": engine, "model": STARTER_MODEL, "wait_s": 1500}
+    await assistant.create_instance(**arguments, settings=small | {"runtime": "environment"})
+    lab = Lab.from_environment()
+    real = lab.ledger.deployment_of(lab.instance("real")).runtime.program
+    docker.publish(IMAGE, {program: f'#!/bin/sh\nexec "{real}" "$@"\n'})
+
+    made = await assistant.deploy_model(
+        instance="real", settings=small | {"image": IMAGE}, wait_s=600
+    )
+
+    assert made.state == "ready" and made.observed.context == 256 and docker.containers
+    assert (await assistant.query_model(instance="real", prompt="Hi", output_tokens=4)).text
 
 
 async def test_a_users_own_binary_is_never_patched(box, stand_in, home):
