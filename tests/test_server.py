@@ -19,6 +19,8 @@ from tests.rig.assistant import ROOT, Assistant, eventually, stdio_server
 pytestmark = pytest.mark.anyio
 
 READ_ONLY = {
+    "plan_deployment",
+    "inspect_host",
     "get_install_progress",
     "list_instances",
     "get_logs",
@@ -28,6 +30,8 @@ READ_ONLY = {
 }
 DESTRUCTIVE = {"deploy_model", "terminate_instance"}
 OTHERS = {
+    "verify_gpu_arch",
+    "verify_patch",
     "create_instance",
     "attach_endpoint",
     "update_instance",

@@ -2,7 +2,7 @@
 
 from inferlab import __version__
 
-from . import deploy, measure, teardown, verify
+from . import deploy, measure, plan, teardown, verify
 from .strict import StrictServer
 
 # Some clients keep only the first 512 characters, so the loop comes first and whole.
@@ -13,18 +13,20 @@ attach_endpoint adopts a URL; 2) get_install_progress until ready; 3) verify_mod
 clean. Long work goes on by itself: wait for it, never start it twice. Report each result's \
 findings with its numbers, and follow its next_step. Always end with 6 and 7.
 
-To compare engines or settings, keep the instance, change it with deploy_model, and repeat the \
-same sweep. A host does one deploy or measurement at a time. find_capacity gives the most load \
-that meets latency targets. With no model in mind, use HuggingFaceTB/SmolLM2-135M-Instruct, which \
-runs on any CPU. Null means unknown, never zero. Give the names of variables, never a secret's \
-value. An instance ends by itself at its deadline; update_instance moves it."""
+Before using a GPU, plan_deployment says whether a model fits and how fast it should be. Give host \
+to work on a machine over SSH. To compare engines or settings, keep the instance, change it with \
+deploy_model, and repeat the same sweep. A host does one deploy or measurement at a time. \
+find_capacity gives the most load that meets latency targets. With no model in mind, use \
+HuggingFaceTB/SmolLM2-135M-Instruct, which runs on any CPU. Null means unknown, never zero. Give \
+the names of variables, never a secret's value. An instance ends by itself at its deadline; \
+update_instance moves it."""
 
 
 def build_server() -> StrictServer:
     server = StrictServer(
         "inferlab", instructions=INSTRUCTIONS, version=__version__, log_level="WARNING"
     )
-    for stage in (deploy, verify, measure, teardown):
+    for stage in (plan, deploy, verify, measure, teardown):
         stage.tools.add_to(server)
     return server
 

@@ -8,24 +8,24 @@ from inferlab.core.results import InstanceList, InstanceResult, Logs
 from inferlab.core.settings import Settings
 from inferlab.engines import ENGINES
 from inferlab.lab import endpoints, instances
-from inferlab.lab.deployments import DEPLOYABLE
 
-from .toolset import DEFAULT_WAIT_S, Call, InstanceName, Provider, SshHost, Toolset, WaitSeconds
+from .arguments import (
+    DEFAULT_WAIT_S,
+    ENGINE,
+    MODEL,
+    EngineSettings,
+    InstanceName,
+    Price,
+    Provider,
+    SshHost,
+    WaitSeconds,
+)
+from .toolset import Call, Toolset
 
 tools = Toolset()
 
 NewName = Annotated[str, Field(description="A name of your choice: letters, digits, . _ -")]
-ENGINE = Field(description="The serving engine.", json_schema_extra={"enum": [*DEPLOYABLE]})
-MODEL = Field(
-    description="A Hugging Face id (repo:QUANT for GGUF), an Ollama tag, or a GGUF's path. "
-    "HuggingFaceTB/SmolLM2-135M-Instruct runs anywhere."
-)
-EngineSettings = Annotated[
-    Settings | None, Field(description="A setting that the engine cannot honour is refused.")
-]
-Price = Annotated[
-    float | None, Field(description="The machine's price, for cost per million tokens.")
-]
+SkipFitCheck = Annotated[bool, Field(description="Start it even if the plan says it cannot run.")]
 TTL = Field(description="Minutes from now until the instance ends by itself.")
 
 
@@ -40,10 +40,11 @@ def create_instance(
     settings: EngineSettings = None,
     usd_per_hour: Price = None,
     ttl_minutes: Annotated[float, TTL] = instances.DEFAULT_TTL_MINUTES,
+    skip_fit_check: SkipFitCheck = False,
     wait_s: WaitSeconds = DEFAULT_WAIT_S,
 ) -> InstanceResult:
-    """Install and start an engine with a model. Repeating the call gives the same instance.
-    While state is installing, follow with get_install_progress."""
+    """Run the plan's checks, then install and start an engine with a model. Repeating the call
+    gives the same instance. While state is installing, follow with get_install_progress."""
     return instances.create(
         call.lab,
         call.wait(wait_s),
@@ -55,6 +56,7 @@ def create_instance(
         host=host,
         usd_per_hour=usd_per_hour,
         ttl_minutes=ttl_minutes,
+        skip_fit_check=skip_fit_check,
     )
 
 
@@ -65,12 +67,19 @@ def deploy_model(
     engine: Annotated[str | None, ENGINE] = None,
     model: Annotated[str | None, MODEL] = None,
     settings: EngineSettings = None,
+    skip_fit_check: SkipFitCheck = False,
     wait_s: WaitSeconds = DEFAULT_WAIT_S,
 ) -> InstanceResult:
     """Replace an instance's engine, model or settings, and keep its machine and deadline. An
     argument left out stays as it is; settings is replaced whole."""
     return instances.deploy(
-        call.lab, call.wait(wait_s), instance, engine=engine, model=model, settings=settings
+        call.lab,
+        call.wait(wait_s),
+        instance,
+        engine=engine,
+        model=model,
+        settings=settings,
+        skip_fit_check=skip_fit_check,
     )
 
 

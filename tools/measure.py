@@ -8,7 +8,12 @@ from inferlab.core.results import RunList, RunResult
 from inferlab.core.workload import CapacityWorkload, SweepWorkload
 from inferlab.lab import measure, runs
 
-from .toolset import DEFAULT_WAIT_S, Call, InstanceName, Toolset, WaitSeconds
+from .arguments import (
+    DEFAULT_WAIT_S,
+    InstanceName,
+    WaitSeconds,
+)
+from .toolset import Call, Toolset
 
 tools = Toolset()
 

@@ -7,7 +7,10 @@ from pydantic import Field
 from inferlab.core.results import Audit, Teardown
 from inferlab.lab import teardown
 
-from .toolset import Call, InstanceName, Toolset
+from .arguments import (
+    InstanceName,
+)
+from .toolset import Call, Toolset
 
 tools = Toolset()
 

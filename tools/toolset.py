@@ -15,7 +15,6 @@ from pydantic import Field
 from pydantic.fields import FieldInfo
 
 from inferlab.core.errors import LabError
-from inferlab.core.limits import MAX_WAIT_SECONDS
 from inferlab.core.results import Result
 from inferlab.core.signatures import FlatSignature
 from inferlab.core.workload import InputTokens
@@ -27,20 +26,9 @@ from .trim import trimmed
 
 F = TypeVar("F", bound=Callable[..., Result])
 
-DEFAULT_WAIT_S = 40.0  # clients give up on a call at 60 s
 PROGRESS_EVERY_S = 1.0
 # Unlike a permission rule, this travels with the tool, whatever the server is called.
 ALWAYS_ASK = {"anthropic/requiresUserInteraction": True}
-
-InstanceName = Annotated[str, Field(description="The instance's name.")]
-Provider = Annotated[str | None, Field(description="local (the default) or ssh.")]
-SshHost = Annotated[
-    str | None, Field(description="For provider ssh: user@host, or a name from ~/.ssh/config.")
-]
-WaitSeconds = Annotated[
-    float,
-    Field(ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait. The work goes on afterwards."),
-]
 
 
 @dataclass(frozen=True)

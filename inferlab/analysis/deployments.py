@@ -9,13 +9,13 @@ from inferlab.core.settings import Settings
 def deployment_findings(deployment: Deployment) -> list[Finding]:
     observed, host, settings = deployment.observed, deployment.host, deployment.settings
     if observed is None or host is None or settings is None:
-        return []
+        return deployment.findings
     findings = [
         slow_build(observed, host["vector_instructions"]),
         gpu_unused(observed, settings, [gpu["name"] for gpu in host["gpus"]]),
         setting_not_applied(observed, settings),
     ]
-    return [finding for finding in findings if finding]
+    return [*filter(None, findings), *deployment.findings]
 
 
 def on_cpu(observed: Observed) -> bool:

@@ -26,6 +26,9 @@ Detach = Annotated[bool, Option("--detach", help="Return at once; the work goes 
 Price = Annotated[float | None, Option(help="The machine's price, for cost per million tokens.")]
 Provider = Annotated[str | None, Option(help="local (the default) or ssh.")]
 SshHost = Annotated[str | None, Option(help="user@host, or a name from ~/.ssh/config.")]
+SkipFitCheck = Annotated[
+    bool, Option("--skip-fit-check", help="Start it even if the plan says it cannot run.")
+]
 Slots = Annotated[int | None, Option(help="Requests served at once. Default 4.")]
 Context = Annotated[int | None, Option(help="Tokens per request. Default 4096.")]
 Others = Annotated[
@@ -33,7 +36,7 @@ Others = Annotated[
     Option("--set", metavar="KEY=VALUE", help="Any other setting; args and env take JSON."),
 ]
 ENGINE = Option(help=f"One of: {', '.join(DEPLOYABLE)}.")
-MODEL = Option(help="A Hugging Face id (repo:QUANT), an Ollama tag, or a GGUF's path.")
+MODEL = Option(help="A Hugging Face id (repo:QUANT), an Ollama tag, or a path on the host.")
 TTL = Option(help="Minutes from now until the instance ends by itself.")
 
 
@@ -61,6 +64,46 @@ def demo(as_json: JsonOption = False) -> None:
         run_demo(as_json)
 
 
+@command("plan")
+def plan(
+    lab: Lab,
+    engine: Annotated[str, ENGINE],
+    model: Annotated[str, MODEL] = STARTER_MODEL,
+    gpu: Annotated[str | None, Option(help="Such as T4. Default: the host's own.")] = None,
+    host_ram_gib: Annotated[float | None, Option(min=0, help="Goes with --gpu.")] = None,
+    host: SshHost = None,
+    slots: Slots = None,
+    context: Context = None,
+    others: Others = None,
+    usd_per_hour: Price = None,
+) -> Result:
+    """Say whether a model fits, and how fast it should be. Starts nothing."""
+    from inferlab.lab import plans
+
+    return plans.plan(
+        lab,
+        engine=engine,
+        model=model,
+        settings=_settings(slots, context, others) or Settings(),
+        gpu=gpu,
+        host_ram_gib=host_ram_gib,
+        host=host,
+        usd_per_hour=usd_per_hour,
+    )
+
+
+@command("inspect")
+def inspect(
+    lab: Lab,
+    name: Annotated[str | None, Argument(help="An instance. Default: this machine.")] = None,
+    host: SshHost = None,
+) -> Result:
+    """Show a machine's GPUs, CPU and memory, and who else is using it."""
+    from inferlab.lab.inspect import inspect_host
+
+    return inspect_host(lab.machine_of(name, host))
+
+
 @command("create")
 def create(
     lab: Lab,
@@ -74,6 +117,7 @@ def create(
     others: Others = None,
     usd_per_hour: Price = None,
     ttl_minutes: Annotated[float, TTL] = instances.DEFAULT_TTL_MINUTES,
+    skip_fit_check: SkipFitCheck = False,
     detach: Detach = False,
 ) -> Result:
     """Install and start an engine with a model."""
@@ -89,6 +133,7 @@ def create(
             host=host,
             usd_per_hour=usd_per_hour,
             ttl_minutes=ttl_minutes,
+            skip_fit_check=skip_fit_check,
         )
 
 
@@ -101,12 +146,21 @@ def deploy(
     slots: Slots = None,
     context: Context = None,
     others: Others = None,
+    skip_fit_check: SkipFitCheck = False,
     detach: Detach = False,
 ) -> Result:
     """Replace an instance's engine, model or settings. Settings are replaced as a whole."""
     settings = _settings(slots, context, others)
     with waiting(detach) as wait:
-        return instances.deploy(lab, wait, name, engine=engine, model=model, settings=settings)
+        return instances.deploy(
+            lab,
+            wait,
+            name,
+            engine=engine,
+            model=model,
+            settings=settings,
+            skip_fit_check=skip_fit_check,
+        )
 
 
 @command("attach")
@@ -170,6 +224,22 @@ def update(lab: Lab, name: Name, ttl_minutes: Annotated[float, TTL]) -> Result:
 def verify(lab: Lab, name: Name) -> Result:
     """Check that the model gives a real reply."""
     return chat.verify(lab, name)
+
+
+@command("verify-gpu")
+def verify_gpu(lab: Lab, name: Name) -> Result:
+    """Check that the build's kernels run on the GPU."""
+    from inferlab.lab.gpu_checks import verify_gpu_arch
+
+    return verify_gpu_arch(lab, name)
+
+
+@command("verify-patch")
+def verify_patch(lab: Lab, name: Name) -> Result:
+    """Check a patch in the image, in the module, and in what is running."""
+    from inferlab.lab.gpu_checks import verify_patch
+
+    return verify_patch(lab, name)
 
 
 @command("query")

@@ -105,18 +105,32 @@ def _margin(level: Level) -> float | None:
 
 @singledispatch
 def body(result: results.Result) -> None:
-    raise NotImplementedError(type(result))
+    """A result that has no layout of its own: its summary, then each field that is known."""
+    fields = result.model_dump(exclude={*results.Result.model_fields}, exclude_none=True)
+    say(fields.pop("summary", ""), "bold")
+    for name, value in fields.items():
+        rows = value if isinstance(value, list) and any(type(v) is dict for v in value) else [value]
+        for row in rows if value != [] else ():
+            say(f"  {name}: {_inline(row)}")
+
+
+def _inline(value: object) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name} {_inline(inner)}" for name, inner in value.items())
+    return "; ".join(map(_inline, value)) if isinstance(value, list) else cell(value)
 
 
 @body.register
 def _instance(result: results.InstanceResult) -> None:
-    say(f"{result.instance}: {result.state}, {result.engine} at {result.url}", "bold")
+    on_host = f" on {result.host}" if result.host else ""
+    say(f"{result.instance}: {result.state}, {result.engine} at {result.url}{on_host}", "bold")
     for stage in result.stages:
         note = "" if stage.state == "done" else f"  {stage.state} {stage.detail}"
         say(f"  {stage.name:<16}{stage.seconds:>6.1f} s{note}")
     lines = {
         "model": result.weights.name if result.weights else result.model,
         "observed": result.observed and describe(result.observed),
+        "start-up": _inline(result.startup),
         "deadline": result.deadline,
         "error": result.error,
         "log": result.log_tail and f"\n{result.log_tail}",

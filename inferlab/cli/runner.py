@@ -13,7 +13,7 @@ import typer
 from pydantic.fields import FieldInfo
 
 from inferlab.core.errors import LabError
-from inferlab.core.results import Audit, Health, InstanceResult, Result, RunResult
+from inferlab.core.results import Audit, InstanceResult, Result, RunResult
 from inferlab.core.signatures import FlatSignature
 from inferlab.lab.calls import call
 from inferlab.lab.waiting import Wait
@@ -25,6 +25,10 @@ EXIT_REFUSED = 2
 EXIT_INTERRUPTED = 130
 LIST_OPTIONS = ("users", "rates", "input_tokens")
 COMMANDS = {
+    "plan_deployment": "plan",
+    "inspect_host": "inspect",
+    "verify_gpu_arch": "verify-gpu",
+    "verify_patch": "verify-patch",
     "create_instance": "create",
     "deploy_model": "deploy",
     "attach_endpoint": "attach",
@@ -153,4 +157,4 @@ def _is_bad_news(result: Result) -> bool:
         return result.state == "failed"
     if isinstance(result, Audit):
         return result.status != "clean"
-    return isinstance(result, Health) and result.ok is False
+    return getattr(result, "ok", None) is False or getattr(result, "fits", None) is False

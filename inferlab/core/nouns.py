@@ -106,7 +106,8 @@ class Deployment(Value):
     weights: Weights | None = None
     runtime: Runtime | None = None
     needs_patch: bool | None = None
-    findings: list[Finding] = []  # of the checks that were run before it started
+    findings: list[Finding] = []  # from the checks before its start, and from its log
+    startup: dict[str, Any] = {}  # the phases of its cold start, and its KV cache
     command: str | None = None
     host: dict[str, Any] | None = None
     observed: Observed | None = None  # once it has been ready

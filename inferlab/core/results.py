@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from inferlab.core.nouns import Finding, Observed, Value, Weights, optional
+from inferlab.core.nouns import Finding, Observed, Runtime, Value, Weights, optional
 
 InstanceState = Literal["installing", "ready", "failed", "terminated"]
 RunState = Literal["running", "done", "failed", "cancelled"]
@@ -54,6 +54,8 @@ class InstanceResult(Result, InstanceRow):
     weights: Weights | None = optional()
     settings: dict[str, Any] | None = optional()
     observed: Observed | None = optional()
+    startup: dict[str, Any] = optional({}, "Cold-start phases and KV cache, from its log.")
+    runtime: Runtime | None = optional()
     command: str | None = optional()
     log_tail: str | None = optional()
 

@@ -13,10 +13,9 @@ from inferlab.core.errors import LabError
 from inferlab.core.nouns import Finding, Observed
 from inferlab.core.results import Health, Reply
 from inferlab.core.workload import Question
-from inferlab.engines import ENGINES, GENERIC
 from inferlab.lab.endpoints import observe_now
 from inferlab.lab.lab import Lab
-from inferlab.lab.snapshots import Snapshot, ready
+from inferlab.lab.snapshots import Snapshot, engine_of, ready
 
 HEALTH_PROMPT = "In two or three sentences, explain why the sea is salty."
 HEALTH_TOKENS = 64
@@ -74,7 +73,7 @@ def _ask(lab: Lab, snapshot: Snapshot, question: Question) -> Answer:
     holder = host.ask(WhoHolds())
     if holder and holder.instance == snapshot.instance.name:
         raise holder.refusal()  # one more request would spoil the measurement under way
-    body = ENGINES.get(deployment.engine, GENERIC).dialect.body(
+    body = engine_of(lab, deployment).dialect.body(
         deployment.served_model,
         temperature=question.temperature,
         fixed=False,

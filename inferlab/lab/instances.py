@@ -9,7 +9,6 @@ from inferlab.core.nouns import Deployment, Instance, check_name, check_price, n
 from inferlab.core.results import InstanceList, InstanceResult, Logs
 from inferlab.core.settings import Settings
 from inferlab.hosts.host import UnreachableError
-from inferlab.lab.deployments import Compiled, compile_deployment
 from inferlab.lab.jobs import JobView
 from inferlab.lab.lab import ENDPOINT, Lab
 from inferlab.lab.snapshots import Snapshot, details, last_lines, look, read_log, row
@@ -32,6 +31,7 @@ def create(
     host: str | None = None,
     usd_per_hour: float | None = None,
     ttl_minutes: float = DEFAULT_TTL_MINUTES,
+    skip_fit_check: bool = False,
 ) -> InstanceResult:
     """Safe to repeat: the same call finds the instance that it made, and retries a failed one."""
     check_name(name)
@@ -64,8 +64,8 @@ def create(
         if existing and existing.unreachable:
             raise existing.unreachable
         if existing is None or existing.state == "failed" or existing.status is None:
-            compiled = compile_deployment(lab, lab.host(instance), name, engine, model, settings)
-            _start(lab, instance, compiled, existing.deployment if existing else None)
+            replaced = existing.deployment if existing else None
+            _start(lab, instance, replaced, engine, model, settings, skip_fit_check)
     return progress(lab, wait, name)
 
 
@@ -77,6 +77,7 @@ def deploy(
     engine: str | None = None,
     model: str | None = None,
     settings: Settings | None = None,
+    skip_fit_check: bool = False,
 ) -> InstanceResult:
     """What is left out stays as it is. A refused change leaves the old deployment running."""
     with lab.changing(name):
@@ -89,9 +90,7 @@ def deploy(
                 settings = Settings(slots=settings.slots, context=settings.context)
         unchanged = (engine, model, settings) == (current.engine, current.model, current.settings)
         if not unchanged or snapshot.state == "failed":
-            host = lab.host(snapshot.instance)
-            compiled = compile_deployment(lab, host, name, engine, model, settings)
-            _start(lab, snapshot.instance, compiled, current)
+            _start(lab, snapshot.instance, current, engine, model, settings, skip_fit_check)
     return progress(lab, wait, name)
 
 
@@ -154,8 +153,19 @@ def refuse_other_settings(name: str, **asked_and_existing: tuple[object, object]
         )
 
 
-def _start(lab: Lab, instance: Instance, compiled: Compiled, replaced: Deployment | None) -> None:
+def _start(
+    lab: Lab,
+    instance: Instance,
+    replaced: Deployment | None,
+    engine: str,
+    model: str,
+    settings: Settings,
+    skip_fit_check: bool,
+) -> None:
+    from inferlab.lab.plans import checked  # slow to load, and a sweep has no use for it
+
     host = lab.host(instance)
+    compiled = checked(lab, host, instance.name, engine, model, settings, skip_fit_check)
     old_folder = instance.folder_of(replaced) if replaced else None
     if (holder := host.ask(WhoHolds())) and holder.folder != old_folder:
         raise holder.refusal()

@@ -75,6 +75,23 @@ class Lab:
             )
         return provider
 
+    def machine(self, provider: str | None, host: str | None) -> Host:
+        self.provider_for(provider, host)
+        return self.ssh.named(host) if host else self.this_machine
+
+    def machine_of(self, name: str | None, host: str | None) -> Host:
+        """An instance's host, an SSH host, or else this machine."""
+        if name is None:
+            return self.machine(None, host)
+        if host is not None:
+            raise LabError("instance and host both name a machine.", "Give only one.")
+        if (instance := self.instance(name)).provider == ENDPOINT:
+            raise LabError(
+                f"{name!r} is an attached server, whose machine inferlab cannot see.",
+                "If you can log in to it, give host.",
+            )
+        return self.host(instance)
+
     def host(self, instance: Instance) -> Host:
         return self.providers[instance.provider].host(instance)
 

@@ -13,11 +13,10 @@ from inferlab.core.errors import LabError
 from inferlab.core.limits import MAX_REQUESTS
 from inferlab.core.nouns import Finding, Instance, Run, as_time, new_id
 from inferlab.core.workload import CapacityWorkload, SweepWorkload
-from inferlab.engines import ENGINES, GENERIC
 from inferlab.hosts.host import UnreachableError
 from inferlab.lab.endpoints import observe_now
 from inferlab.lab.lab import ENDPOINT, Lab
-from inferlab.lab.snapshots import ready
+from inferlab.lab.snapshots import engine_of, ready
 from inferlab.workloads.plans import LoadPlan, check_context, plan_load
 
 
@@ -32,7 +31,7 @@ def start(lab: Lab, name: str, workload: SweepWorkload | CapacityWorkload) -> st
     Route(target)  # a missing key or CA file is refused now, not as a failed run
     observed = deployment.observed = observe_now(lab, deployment)
     check_context(plan, workload.output_tokens, observed.context)
-    engine = ENGINES.get(deployment.engine, GENERIC)
+    engine = engine_of(lab, deployment)
     job = LoadJob(
         instance=name,
         target=target,

@@ -11,7 +11,6 @@ from inferlab.core.errors import LabError
 from inferlab.core.nouns import Finding, Observed, Run, as_time
 from inferlab.core.results import Method, RunList, RunResult, RunRow, RunState
 from inferlab.core.workload import CapacityWorkload, SweepWorkload
-from inferlab.engines import ENGINES, GENERIC
 from inferlab.hosts.host import UnreachableError
 from inferlab.lab import snapshots
 from inferlab.lab.jobs import JobView, host_unreachable
@@ -90,8 +89,9 @@ def _result(lab: Lab, run: Run) -> RunResult:
         calibration,
         run.deployment.observed or Observed(),
         run.instance.usd_per_hour,
-        ENGINES.get(run.deployment.engine, GENERIC).slots_setting,
+        snapshots.engine_of(lab, run.deployment).slots_setting,
     )
+    raised = {finding.code for finding in summary.findings}
     several_lengths = len(summary.saturation) > 1
     result = RunResult(
         **dict(_row(run, status)),
@@ -100,7 +100,11 @@ def _result(lab: Lab, run: Run) -> RunResult:
         saturation_by_input_tokens={
             str(length): users for length, users in summary.saturation.items() if several_lengths
         },
-        findings=[*unreachable, *summary.findings, *run.findings],
+        findings=[
+            *unreachable,
+            *summary.findings,
+            *(f for f in run.findings if f.code not in raised),
+        ],
         observed=run.deployment.observed,
         method=Method(
             workload=workload.model_dump(exclude_defaults=True),

@@ -7,11 +7,14 @@ from inferlab.agent.commands import ListProcesses
 from inferlab.agent.folder import DEADLINE, Status
 from inferlab.analysis.deployments import deployment_findings
 from inferlab.core.errors import LabError
-from inferlab.core.nouns import Deployment, Finding, Instance, Observed, as_time
+from inferlab.core.nouns import Deployment, Finding, Instance, as_time
 from inferlab.core.results import InstanceResult, InstanceRow, InstanceState, StageTime
-from inferlab.engines import ENGINES, GENERIC
+from inferlab.engines import GENERIC
+from inferlab.engines.engine import Engine
 from inferlab.engines.signatures import diagnose, readable
+from inferlab.engines.startup import read_startup, startup_findings
 from inferlab.hosts.host import UnreachableError
+from inferlab.lab.deployments import engine_for
 from inferlab.lab.jobs import JobView, host_unreachable
 from inferlab.lab.lab import ENDPOINT, Lab
 
@@ -66,7 +69,7 @@ def _look(lab: Lab, instance: Instance, deployment: Deployment) -> Snapshot:
         return Snapshot(instance, deployment, status, "installing")
     if status and status.state == "serving":
         if deployment.observed is None:
-            deployment.observed = _observe(deployment, status, job.log().head)
+            _observe(lab, deployment, status, readable(job.log().head))
             lab.ledger.update_deployment(deployment)
         return Snapshot(instance, deployment, status, "ready")
 
@@ -130,6 +133,8 @@ def details(lab: Lab, snapshot: Snapshot) -> InstanceResult:
         weights=deployment.weights,
         settings=deployment.settings.asked() if deployment.settings else None,
         observed=deployment.observed,
+        startup=deployment.startup,
+        runtime=deployment.runtime,
         command=deployment.command,
         log_tail=last_lines(log, TAIL_CHARS) or None,
         findings=[*causes, *deployment_findings(deployment)],
@@ -190,15 +195,24 @@ def why_it_ended(status: Status | None) -> str | None:
     return status.cause if status and status.state == "failed" else None
 
 
-def _observe(deployment: Deployment, status: Status, log: str) -> Observed:
-    engine = ENGINES.get(deployment.engine, GENERIC)
+def _observe(lab: Lab, deployment: Deployment, status: Status, log: str) -> None:
+    """Fill in what the engine says of itself, now that it serves."""
+    engine = engine_of(lab, deployment)
     observed = engine.read_replies(status.outputs["replies"], deployment.served_model)
-    observed = observed.over(engine.read_log(readable(log)))
+    observed = deployment.observed = observed.over(engine.read_log(log))
     if package := status.outputs.get("package"):
         own_build = f" ({observed.build})" if observed.build else ""
         observed.build = f"conda-forge {package['build']}{own_build}"
         observed.version = observed.version or package["version"]
-    return observed
+    deployment.startup = read_startup(log).model_dump()
+    deployment.findings = [*deployment.findings, *startup_findings(log)]
+
+
+def engine_of(lab: Lab, deployment: Deployment) -> Engine:
+    try:
+        return engine_for(lab, deployment.engine)
+    except LabError:  # config.toml no longer declares it, and what it measured still stands
+        return GENERIC
 
 
 def _failure(status: Status | None, orphaned: bool) -> str:

@@ -1,0 +1,16 @@
+"""What a deployment would be, before anything is spent."""
+
+from inferlab.core.gpu_checks import ImageCheck
+from inferlab.core.nouns import optional
+from inferlab.core.results import Result
+from inferlab.core.sizing import Sizing
+
+
+class Plan(Result, Sizing):
+    summary: str
+    gpu: str | None
+    gpu_count: int
+    usd_per_hour: float | None
+    runtime: str
+    command: str
+    image: ImageCheck | None = optional()

@@ -1,0 +1,32 @@
+"""Arguments that several tools take."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from inferlab.core.limits import MAX_WAIT_SECONDS
+from inferlab.core.settings import Settings
+from inferlab.lab.deployments import DEPLOYABLE
+
+DEFAULT_WAIT_S = 40.0  # clients give up on a call at 60 s
+
+ENGINE = Field(description=f"{', '.join(DEPLOYABLE)}, or one that config.toml declares.")
+MODEL = Field(
+    description="A Hugging Face id (repo:QUANT for GGUF), an Ollama tag, or a path on the host. "
+    "HuggingFaceTB/SmolLM2-135M-Instruct runs anywhere."
+)
+EngineSettings = Annotated[
+    Settings | None, Field(description="A setting that the engine cannot honour is refused.")
+]
+InstanceName = Annotated[str, Field(description="The instance's name.")]
+Price = Annotated[
+    float | None, Field(description="The machine's price, for cost per million tokens.")
+]
+Provider = Annotated[str | None, Field(description="local (the default) or ssh.")]
+SshHost = Annotated[
+    str | None, Field(description="For provider ssh: user@host, or a name from ~/.ssh/config.")
+]
+WaitSeconds = Annotated[
+    float,
+    Field(ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait. The work goes on afterwards."),
+]

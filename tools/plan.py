@@ -1,0 +1,56 @@
+"""Tools that look before anything is spent."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from inferlab.core.host_report import HostReport
+from inferlab.core.plan import Plan
+from inferlab.core.settings import Settings
+from inferlab.lab import inspect
+
+from .arguments import ENGINE, MODEL, EngineSettings, Price, Provider, SshHost
+from .toolset import Call, Toolset
+
+tools = Toolset()
+
+
+@tools(read_only=True, open_world=True)
+def plan_deployment(
+    call: Call,
+    engine: Annotated[str, ENGINE],
+    model: Annotated[str, MODEL],
+    settings: EngineSettings = None,
+    gpu: Annotated[
+        str | None, Field(description="A GPU's name, such as T4. Default: the host's own.")
+    ] = None,
+    host_ram_gib: Annotated[float | None, Field(gt=0, description="Goes with gpu.")] = None,
+    provider: Provider = None,
+    host: SshHost = None,
+    usd_per_hour: Price = None,
+) -> Plan:
+    """Whether a model fits a GPU or host, one user's likely speed, what it needs and the exact
+    command. Starts nothing. If it does not fit, says what would."""
+    from inferlab.lab import plans
+
+    return plans.plan(
+        call.lab,
+        engine=engine,
+        model=model,
+        settings=settings or Settings(),
+        gpu=gpu,
+        host_ram_gib=host_ram_gib,
+        provider=provider,
+        host=host,
+        usd_per_hour=usd_per_hour,
+    )
+
+
+@tools(read_only=True, open_world=True)
+def inspect_host(
+    call: Call,
+    instance: Annotated[str | None, Field(description="Inspect this instance's host.")] = None,
+    host: SshHost = None,
+) -> HostReport:
+    """A machine's GPUs, CPU and memory, and who else is using it. Default: this machine."""
+    return inspect.inspect_host(call.lab.machine_of(instance, host))
