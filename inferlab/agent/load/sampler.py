@@ -29,16 +29,17 @@ class Sampler:
         self._peak_mib = 0.0
         self._latest: Telemetry | None = None
         if pids or gpus:
-            threading.Thread(target=self._run, daemon=True).start()
+            # Read here, so that it does not compete with the trial's first requests.
+            start = (time.perf_counter(), self._thread_seconds())
+            threading.Thread(target=self._run, args=start, daemon=True).start()
 
     def stop(self) -> Telemetry | None:
         """Does not wait for the thread, which a sick driver can hold for ever."""
         self._stopped.set()
         return self._latest
 
-    def _run(self) -> None:
+    def _run(self, then: float, before: dict[tuple[int, int], float]) -> None:
         pause_s = EVERY_S
-        then, before = time.perf_counter(), self._thread_seconds()
         with contextlib.ExitStack() as opened:
             devices = opened.enter_context(open_driver()).devices if self._gpus else []
             devices = [device for device in devices if device.index in self._gpus]
