@@ -29,6 +29,11 @@ def hub(closing, monkeypatch, tmp_path):
     return server
 
 
+def transfers(hub):
+    """Downloads of a file to its end. The fit check reads only a header, with a closed range."""
+    return [name for name, span in hub.downloads if span is None or span.endswith("-")]
+
+
 async def test_a_quantisation_is_downloaded_once_and_then_starts_offline(
     assistant, stand_in, hub, monkeypatch, home
 ):
@@ -44,13 +49,13 @@ async def test_a_quantisation_is_downloaded_once_and_then_starts_offline(
     hub.answer = lambda request: request.send("down", 503)
     again = await assistant.create_instance(**stand_in.arguments(model=MODEL, name="again"))
 
-    assert (again.state, len(hub.downloads)) == ("ready", 1)
+    assert (again.state, len(transfers(hub))) == ("ready", 1)
 
 
 async def test_every_shard_is_downloaded_and_the_first_is_loaded(assistant, stand_in, hub):
     made = await assistant.create_instance(**stand_in.arguments(model="hf.co/acme/tiny-GGUF:BF16"))
 
-    assert made.weights.path.endswith("00001-of-00002.gguf") and len(hub.downloads) == 2
+    assert made.weights.path.endswith("00001-of-00002.gguf") and len(transfers(hub)) == 2
 
 
 @pytest.mark.parametrize(
@@ -106,7 +111,7 @@ async def test_a_model_too_large_for_the_disk_is_not_begun(assistant, stand_in, 
 
     failed = await assistant.create_instance(**stand_in.arguments(model=MODEL))
 
-    assert "disk is too full" in failed.error and not hub.downloads
+    assert "disk is too full" in failed.error and not transfers(hub)
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")

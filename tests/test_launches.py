@@ -161,6 +161,14 @@ def test_settings_become_the_engines_own_flags(engine, settings, fragments):
     assert_holds(plan(engine, GEMMA, **settings).command, *fragments)
 
 
+def test_a_declared_engine_cannot_take_a_built_in_name(home):
+    home.mkdir()
+    (home / "config.toml").write_text('[engines.vllm]\ncommand = ["mine"]\nport = 9000')
+
+    with pytest.raises(LabError, match="built in"):
+        plan("vllm", GEMMA)
+
+
 def test_vllm_gets_gemma_4s_drafter():
     argv = shlex.split(plan("vllm", GEMMA, drafter=DRAFTER).command)
 

@@ -143,6 +143,8 @@ def planned_launch(
 
 def _launchable(lab: Lab, name: str) -> tuple[Engine, Launcher]:
     engine = engine_for(lab, name)
+    if name in ENGINES and name in lab.config.engines:
+        raise LabError(f"config.toml declares {name}, which is built in.", "Give yours a new name.")
     if engine.launcher is None:
         raise LabError(
             f"inferlab can measure {name}, but cannot start it.",
