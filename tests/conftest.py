@@ -49,8 +49,12 @@ def home(request, tmp_path_factory, monkeypatch):
     mine = {"INFERLAB_HOME": str(folder / "home"), "INFERLAB_CACHE": str(cache)}
     for name, value in (CLOSED_WORLD | mine).items():
         monkeypatch.setenv(name, value)
+    # The developer's own Docker, with its containers, is no part of any test.
+    (folder / "docker").write_text("#!/bin/sh\necho 'Cannot connect to the daemon' >&2; exit 1\n")
+    (folder / "docker").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("INFERLAB_OFFLINE" if real else "HF_HUB_OFFLINE", "1")
     if not real:
-        monkeypatch.setenv("HF_HUB_OFFLINE", "1")
         for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
             monkeypatch.delenv(name)
     yield folder / "home"

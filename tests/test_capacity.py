@@ -80,18 +80,24 @@ async def test_failures_limit_capacity(assistant, chat_server):
 
 
 async def test_the_highest_rate(assistant, paced):
-    server = paced(slots=1, ttft_ms=100, itl_ms=0)
+    server = paced(slots=1, ttft_ms=200, itl_ms=0)
 
     run = await capacity(
         assistant,
         server,
-        max_ttft_ms=600,
-        max_rate=40,
-        seconds=1,
+        max_ttft_ms=1400,
+        max_rate=20,
+        seconds=2,
         arrival="constant",
         percentile=100,
     )
 
-    # It serves 10 a second. In one second at rate r, the last of them waits about r/10 - 1.
+    # It serves 5 a second. Up to 8 would meet the target for two seconds, with a growing queue.
     assert (run.capacity.outcome, run.capacity.users) == ("found", None)
-    assert 10 <= run.capacity.rate <= 16
+    assert 4 <= run.capacity.rate <= 6 and run.capacity.limited_by == ["backlog"]
+
+
+async def test_a_target_that_cannot_be_measured_is_not_called_missed(assistant, paced):
+    run = await capacity(assistant, paced(tokens_per_chunk=100), max_tpot_ms=5)
+
+    assert run.capacity.limited_by == ["tpot_unmeasured"]

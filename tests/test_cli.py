@@ -87,3 +87,4 @@ async def test_ctrl_c_cancels_the_run(paced):
     sweep.send_signal(signal.SIGINT)
 
     assert json.loads(sweep.communicate()[0])["state"] == "cancelled"
+    assert sweep.returncode == 130

@@ -20,6 +20,16 @@ def lumps(size):
     return play(*pieces, (570, ending(48)), asked=48)
 
 
+def arriving(served_per_s):
+    """Thirty requests at ten a second, each of which takes 100 ms once its turn has come."""
+    waits_ms = [n * (1000 / served_per_s - 100) for n in range(30)]
+    replies = [
+        paced_reply(1, 100 + wait, sent_ms=100 * n, user=None, due_s=n / 10)
+        for n, wait in enumerate(waits_ms)
+    ]
+    return summary(replies, load=Load(rate=10))
+
+
 def counters(**values):
     return summary(REPLY, trial={"counters": values})
 
@@ -43,7 +53,7 @@ CASES = {
     ),
     "request_failures": (
         lambda: summary([REPLY, play(failure="dropped")]),
-        lambda: summary([paced_reply(resent=True), play(failure="cancelled")]),
+        lambda: summary(paced_reply(resent=True)),
     ),
     "early_stop": (
         lambda: summary(paced_reply(asked=64, reason="stop")),
@@ -66,7 +76,13 @@ CASES = {
         lambda: summary(play((1, text("a")), (2, delta("length") + DONE))),
         lambda: summary(REPLY),
     ),
-    "buffered_stream": (lambda: summary(lumps(12)), lambda: summary(lumps(3))),
+    "buffered_stream": (
+        lambda: summary(lumps(12), load=Load(users=200)),
+        lambda: summary(lumps(3), load=Load(users=200)),  # a busy client reads three at a time
+    ),
+    "buffered_stream: lightly": (lambda: summary(lumps(3)), lambda: summary(lumps(1))),
+    "cut_short": (lambda: summary([REPLY, play(failure="cancelled")]), lambda: summary(REPLY)),
+    "backlog": (lambda: arriving(served_per_s=8), lambda: arriving(served_per_s=10)),
     "buffered_stream: not a long queue": (
         lambda: summary(paced_reply(ttft_ms=3000, tpot_ms=0.01)),
         lambda: summary(paced_reply(ttft_ms=60_000, tpot_ms=2)),
@@ -175,6 +191,22 @@ def test_steady_throughput_leaves_out_the_tail_in_which_users_are_idle():
     level = summary([quick, slow], load=Load(users=2)).level
 
     assert (level.output_tok_s, level.steady_tok_s) == (approx(400 / 3, 1e-4), 200)
+
+
+def test_steady_throughput_is_unknown_when_a_user_was_refused_before_any_token():
+    level = summary([play(failure="http", user=1), REPLY], load=Load(users=2)).level
+
+    assert (level.steady_tok_s, level.output_tok_s) == (None, 64)
+
+
+def test_at_a_rate_the_gaps_around_the_arrivals_count():
+    replies = [paced_reply(20, sent_ms=s * 1000, user=None, due_s=s) for s in (2, 3, 3.5, 6)]
+
+    assert summary(replies, load=Load(rate=0.5)).level.output_tok_s == 10
+
+
+def test_events_that_come_in_the_first_read_are_all_its_first_chunk():
+    assert summary(lumps(3)).level.tpot_p50_ms == 10
 
 
 def test_the_interval_is_across_repeats():

@@ -316,6 +316,12 @@ async def test_a_deadline_can_be_moved_later_and_a_run_past_it_is_warned(assista
 
     assert "deadline_too_soon" in run.codes
 
+    await assistant.update_instance(instance="box", ttl_minutes=0.1)
+
+    run = await assistant.get_run(run=run.run)
+    assert run.state == "cancelled" and "reached its deadline" in run.next_step
+    assert "request_failures" not in run.codes
+
 
 async def test_a_ledger_from_a_newer_version_is_refused_untouched(assistant, home):
     await assistant.list_instances()

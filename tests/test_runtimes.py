@@ -33,7 +33,8 @@ if sys.argv[1] == "apply":
 elif "TILE = 16" not in source.read_text():
     sys.exit("not patched")
 """
-APPLY = 'source.write_text("TILE = 16")'
+# Of another length: Python trusts bytecode whose source has the same size and second.
+APPLY = 'source.write_text("TILE = 16  # patched")'
 
 
 @pytest.fixture

@@ -266,3 +266,20 @@ def test_events_may_gather_only_between_the_first_token_and_the_last_few():
         marks.append(stream.wake_bytes)
 
     assert marks == [1, *[150] * 6, *[1] * 4]
+
+
+def test_reasoning_that_is_counted_and_not_streamed_came_before_the_first_token():
+    usage = counts(20) | {"completion_tokens_details": {"reasoning_tokens": 10}}
+    words = [(300 + 20 * n, text(" a")) for n in range(10)]
+
+    run = summary(play(*words, (480, delta("length", usage)), asked=20))
+
+    assert (run.level.output_tokens, run.level.tpot_p50_ms, run.codes) == (20, 20, ["thinking_on"])
+
+
+def test_usage_that_counts_only_its_own_chunk_is_not_taken_for_the_total():
+    words = [(n + 1, delta(None, counts(1), content=" a")) for n in range(20)]
+
+    record = play(*words, (20, delta("length")))
+
+    assert (record.output_tokens, record.tokens_estimated) == (20, True)

@@ -7,6 +7,7 @@ import signal
 import statistics
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -63,8 +64,15 @@ async def test_a_paced_t4_gives_the_ec2_studys_rows(assistant, paced):
 async def test_a_busy_client_reads_less_often_and_still_sees_an_early_end_at_once(
     assistant, chat_server
 ):
+    spans = []
+
     def stops_early(chat):
-        return words(chat, min(14, chat.limit), pause_s=0.1, reason="stop")
+        yield text(" first")
+        began = time.perf_counter()
+        if chat.limit > 1:
+            yield from [0.1, text(" next")] * 13
+            spans.append(time.perf_counter() - began)
+        yield ending(min(14, chat.limit), chat.prompt_tokens, reason="stop")
 
     run = await assistant.measure(
         chat_server(stops_early), users=[130], requests_per_user=1, output_tokens=64, warmup=0
@@ -73,7 +81,8 @@ async def test_a_busy_client_reads_less_often_and_still_sees_an_early_end_at_onc
     records = records_of(run)
     assert {record.output_tokens for record in records} == {14}
     assert statistics.median(record.reads for record in records) <= 9
-    assert run.levels[0].tpot_p50_ms == approx(100, rel=0.15)
+    # Left for the next round of the idle streams, it would be seen 250 ms late or more.
+    assert run.levels[0].tpot_p50_ms * 13 == approx(statistics.median(spans) * 1000, abs=150)
     assert "buffered_stream" not in run.codes
 
 
@@ -213,11 +222,12 @@ async def test_a_server_that_always_hangs_up_is_failing(assistant, chat_server, 
 
 
 async def test_a_stream_left_open_after_done_is_a_success(assistant, chat_server):
-    server = chat_server(lambda chat: [text("a"), ending(1, chat.prompt_tokens), 300])
+    server = chat_server(lambda chat: [text("a") + ending(1, chat.prompt_tokens), 300])
 
     run = await assistant.measure(server, output_tokens=1, wait_s=100)
 
     assert (run.state, run.levels[0].failed) == ("done", 0)
+    assert all(record.end_s == record.last_s for record in records_of(run))  # it did not wait
 
 
 @pytest.mark.parametrize(

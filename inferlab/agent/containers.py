@@ -56,9 +56,12 @@ def labelled(folder: Path) -> list[Container]:
     try:
         ids = _docker("ps", "--all", "--quiet", "--filter", f"label={JOB_LABEL}").split()
         described = json.loads(_docker("inspect", *ids) or "[]") if ids else []
-    except LabError:
+    except (LabError, ValueError) as error:
         if any(folder.rglob(STARTED)):
-            raise
+            raise LabError(
+                f"Docker did not say which of our containers are left: {error}",
+                "Start the Docker daemon, or regain access to it, and try again.",
+            ) from error
         return []  # many hosts have a daemon that is off, or not this user's to use
     return [
         Container(
@@ -121,7 +124,4 @@ def _docker(*arguments: str, check: bool = True) -> str:
             return done.stdout
     if not check:
         return ""
-    raise LabError(
-        f"Docker did not say which of our containers are left: {problem}",
-        "Start the Docker daemon, or regain access to it, and try again.",
-    )
+    raise LabError(problem)

@@ -37,10 +37,10 @@ def marked(folder: Path) -> list[Process]:
         Process(each.pid, 0, f"container {each.name}", each.job, each.instance, each.name)
         for each in containers.labelled(folder)
     ]
-    return [*contained, *_marked(folder)]
+    return [*contained, *marked_processes(folder)]
 
 
-def _marked(folder: Path) -> list[Process]:
+def marked_processes(folder: Path) -> list[Process]:
     found = []
     for process, group in _others():
         with contextlib.suppress(psutil.Error, OSError):
@@ -56,7 +56,7 @@ def end(folder: Path, groups: Collection[int] = ()) -> list[int]:
     doomed = set(groups)
     survivors: list[int] = []
     for signum, grace_s in ((signal.SIGTERM, TERM_GRACE_S), (signal.SIGKILL, KILL_GRACE_S)):
-        doomed |= {process.group for process in _marked(folder)}
+        doomed |= {process.group for process in marked_processes(folder)}
         for group in doomed:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(group, signum)
@@ -67,15 +67,6 @@ def end(folder: Path, groups: Collection[int] = ()) -> list[int]:
     (folder / SECRETS_FILE).unlink(missing_ok=True)
     # Containers come last, when no client is left that could start another.
     return [*survivors, *(each.pid for each in containers.remove(folder, TERM_GRACE_S))]
-
-
-def cpu_seconds(folder: Path) -> float:
-    total = 0.0
-    groups = {process.group for process in _marked(folder)}
-    for pid in {*_members(groups), *containers.pids(folder)}:
-        with contextlib.suppress(psutil.Error):
-            total += sum(psutil.Process(pid).cpu_times()[:2])
-    return total
 
 
 def _members(groups: Collection[int]) -> dict[int, int]:

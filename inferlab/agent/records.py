@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import median
 from typing import Literal
 
 import msgspec
 
 from .jobs import Load, Schema, Targets
 
+BUSY_STREAMS = 128  # with fewer, every token is read as it comes
 GAUGES = ("waiting", "running", "draft_acceptance")  # the rest of an engine's metrics are counters
 
 Failure = Literal[
@@ -136,7 +138,7 @@ def percentile(ascending: Sequence[float], percent: float) -> float | None:
 
 
 def missed_targets(records: Sequence[Record], targets: Targets) -> list[str]:
-    """Which of `failure_rate`, `ttft` and `tpot` a trial missed. Unmeasured counts as missed."""
+    """Which targets a trial missed. One that could not be measured is not met."""
     good = [record for record in records if record.failure is None]
     if not good:
         return ["failure_rate"]
@@ -148,5 +150,20 @@ def missed_targets(records: Sequence[Record], targets: Targets) -> list[str]:
     ):
         seconds = percentile(sorted(s for s in samples if s is not None), targets.percentile)
         if limit_ms is not None and (seconds is None or seconds * 1000 > limit_ms):
-            missed.append(name)
-    return missed
+            missed.append(f"{name}_unmeasured" if seconds is None else name)
+    return missed or (["backlog"] if backlog_growth_s(good) else [])
+
+
+def backlog_growth_s(good: Sequence[Record]) -> float | None:
+    """How much TTFT rose over a trial of arrivals, if it rose as a queue without end does."""
+    timed = sorted(
+        (r.due_s, r.ttft_s) for r in good if r.due_s is not None and r.ttft_s is not None
+    )
+    if (third := len(timed) // 3) < 3:
+        return None
+    (early_at, early), (late_at, late) = (
+        map(median, zip(*part, strict=True)) for part in (timed[:third], timed[-third:])
+    )
+    return (
+        late - early if late - early > max(0.05 * (late_at - early_at), early / 4, 0.02) else None
+    )

@@ -99,7 +99,9 @@ def gpu_processes(driver: Driver, ours: Collection[int]) -> list[GpuProcess]:
 
 def job_pids(folder: Path) -> set[int]:
     """By group, because an engine that renames its processes overwrites their mark."""
-    groups = {process.group for process in processes._marked(folder)}  # without asking Docker
+    groups = {
+        process.group for process in processes.marked_processes(folder)
+    }  # without asking Docker
     found = set()
     for pid in psutil.pids() if groups else ():
         with contextlib.suppress(OSError):

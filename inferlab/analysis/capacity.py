@@ -6,6 +6,15 @@ from inferlab.agent.jobs import Load
 from inferlab.agent.load.search import bracket
 from inferlab.core.results import Capacity, Level
 
+_MISSES = {
+    "failure_rate": "fails too many requests",
+    "ttft": "misses the TTFT target",
+    "tpot": "misses the TPOT target",
+    "ttft_unmeasured": "gives no token to time",
+    "tpot_unmeasured": "gives no TPOT to measure, since its replies come in one piece",
+    "backlog": "builds a queue that would keep growing",
+}
+
 
 def capacity(
     levels: Mapping[Load, Level], missed: Mapping[Load, Sequence[Sequence[str]]]
@@ -16,7 +25,7 @@ def capacity(
     passed, failed = bracket(loads, verdicts)
     best = levels[loads[passed]] if passed >= 0 else None
     limits = sorted({t for trial in missed[loads[failed]] for t in trial}) if loads[failed:] else []
-    misses = f"misses the {' and '.join(limits)} target"
+    misses = " and ".join(_MISSES[limit] for limit in limits)
     if best is None:
         summary = f"Not even {loads[0]} meets the targets: it {misses}."
     elif not limits:

@@ -12,8 +12,8 @@ _BY_STATUS = {
 }
 _BY_FAILURE = {
     "connect": "Check that the server is running and that the URL is right.",
-    "dropped": "The engine may have crashed, or a proxy timed out: read its log with get_logs.",
-    "incomplete": "The engine or a proxy cut the stream: read its log with get_logs.",
+    "dropped": "The engine may have crashed, or a proxy timed out: read its log.",
+    "incomplete": "The engine or a proxy cut the stream: read its log.",
     "malformed": "Check that the URL is an OpenAI-compatible API, and http or https as it needs.",
     "overrun": "The server honours no output limit: upgrade it, or set a limit on its side.",
     "timeout": "Lower the load, or raise timeout_s if replies really take this long.",
@@ -48,4 +48,4 @@ def cure(record: Record) -> str:
         return _CONTEXT
     if "system" in message and "role" in message:
         return "The model's template takes no system message: set system_prompt to an empty text."
-    return "The server's message is the best lead; get_logs may say more."
+    return "The server's message is the best lead, and its log may say more."

@@ -25,7 +25,7 @@ class Sample:
         self.failed = [record for record in self.records if record.failed]
         # A repeat that was cut short gives a rate only where no whole one does.
         self._whole = [records for trial, records in trials if not trial.cut_short]
-        self.flows = [Flow(records) for records in self._whole or self.by_trial]
+        self.flows = [Flow(records, load.rate) for records in self._whole or self.by_trial]
 
     @cached_property
     def rates(self) -> list[float]:

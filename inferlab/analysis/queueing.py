@@ -36,7 +36,8 @@ def queueing(rungs: Sequence[Rung], slots: int | None, setting: str) -> Finding 
     gain = ratio(high.level.output_tok_s, low.level.output_tok_s) if low else None
     wait = ratio(high.level.ttft_p50_ms, low.level.ttft_p50_ms) if low else None
     flat = gain is not None and wait is not None and gain < FLAT_GAIN and wait >= LONG_WAIT
-    if not capped and not flat:
+    settled = low is not None and "unstable" not in low.level.doubts + high.level.doubts
+    if not capped and not (flat and settled):
         return None
     if capped:
         summary = f"The engine serves {served} at once, so at {_load(high)} the rest wait in line."
@@ -45,8 +46,11 @@ def queueing(rungs: Sequence[Rung], slots: int | None, setting: str) -> Finding 
             "at once."
         )
     else:
-        assert low is not None
-        summary = f"Going from {_load(low)} to {_load(high)} adds waiting, not output."
+        assert low and gain and wait
+        summary = (
+            f"Going from {_load(low)} to {_load(high)} multiplies TTFT by {wait:.1f}, and changes "
+            f"throughput by only {gain - 1:+.0%}."
+        )
         next_step = f"The engine is at its limit: serve at most {_load(low)}, or add hardware."
     return Finding(
         code="queueing",

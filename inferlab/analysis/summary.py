@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from inferlab.agent.jobs import Load, Targets
 from inferlab.agent.records import Calibration, Record, Trial, missed_targets
 from inferlab.analysis.capacity import capacity
-from inferlab.analysis.doubts import Case, doubts
+from inferlab.analysis.case import Case
+from inferlab.analysis.doubts import doubts
 from inferlab.analysis.hosts import host_doubts
 from inferlab.analysis.levels import MS, Sample, saturation_users, summarise
 from inferlab.analysis.queueing import Rung, queueing

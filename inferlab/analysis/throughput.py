@@ -14,7 +14,7 @@ class Flow:
     A record keeps the times of its first and last token, and the rest are spread evenly between.
     """
 
-    def __init__(self, records: Sequence[Record]) -> None:
+    def __init__(self, records: Sequence[Record], rate: float | None = None) -> None:
         self._records = records
         # Tokens that a cancelled request had received did flow, and the time they took counts.
         self._spans = [
@@ -24,6 +24,9 @@ class Flow:
         ]
         self.start_s = min((record.start_s for record in records), default=0.0)
         self.end_s = max((last for _, last, _ in self._spans), default=self.start_s)
+        if rate and self._spans:
+            # The gaps before the first arrival and after the last belong to the rate too.
+            self.start_s, self.end_s = 0.0, max(self.end_s, len(records) / rate)
 
     @property
     def wall_s(self) -> float | None:
@@ -83,7 +86,7 @@ class Flow:
             _arrived(record, first, last, closes) - _arrived(record, first, last, opens)
             for first, last, record in self._spans
         )
-        return tokens / (closes - opens)
+        return tokens / (closes - opens) or None
 
 
 def _arrived(record: Record, first: float, last: float, by_s: float) -> float:

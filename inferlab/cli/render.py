@@ -1,11 +1,11 @@
 """Results as text and tables. What a user or a model wrote is never read as markup."""
 
+import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from functools import singledispatch
 
 from rich import box
 from rich.console import Console
-from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -27,23 +27,31 @@ def show(result: results.Result) -> None:
     body(result)
     findings(result.findings)
     if result.billing:
-        say(str(result.billing), "bold yellow")
+        prose(str(result.billing), "bold yellow")
     if result.next_step:
-        say(for_people(result.next_step), "dim")
+        prose(result.next_step, "dim")
 
 
 def say(text: str, style: str = "") -> None:
     console.print(Text(readable(text), style), soft_wrap=True)
 
 
+def prose(text: str, style: str = "", indent: str = "") -> None:
+    """Wrapped between words. Logs and commands go through `say`, so that they can be copied."""
+    lines = textwrap.wrap(
+        for_people(text),
+        console.width - len(indent),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    say("\n".join(indent + line for line in lines), style)
+
+
 def findings(found: Iterable[Finding], about: str = "") -> None:
     for finding in found:
-        words = readable(for_people(f"{finding.summary} {finding.next_step}"))
         where = ", ".join(filter(None, [about, finding.evidence.get("at")]))
-        console.print(
-            Text.assemble((f"! {finding.code}", "yellow"), f" ({where})" if where else "")
-        )
-        console.print(Padding(Text(words), (0, 0, 0, 2), expand=False))
+        say(f"! {finding.code}" + (f" ({where})" if where else ""), "yellow")
+        prose(f"{finding.summary} {finding.next_step}", indent="  ")
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> None:
@@ -59,7 +67,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], left: int = 
 def cell(value: object) -> str:
     if isinstance(value, float):
         return (
-            f"{value:,.0f}" if value >= 1000 else f"{value:.1f}" if value >= 10 else f"{value:.3g}"
+            f"{value:,.0f}" if value >= 1000 else f"{value:.1f}" if value >= 10 else f"{value:#.3g}"
         )
     return UNKNOWN if value is None else readable(str(value))
 
@@ -77,6 +85,7 @@ def level_table(labelled: Sequence[tuple[str, Level]], bursts: bool = False) -> 
         "input\ntokens": lambda level: level.input_tokens and round(level.input_tokens),
         "sent": lambda level: level.requests,
         "failed": lambda level: level.failed,
+        "cut": lambda level: level.cancelled or None,
         "output\ntok/s": lambda level: level.output_tok_s,
         "95%\n±": _margin,
         "tok/s\na user": lambda level: level.user_tok_s,
@@ -92,6 +101,10 @@ def level_table(labelled: Sequence[tuple[str, Level]], bursts: bool = False) -> 
         columns["response\ntok/s"] = lambda level: level.response_tok_s
     columns = {h: read for h, read in columns.items() if any(read(x) is not None for x in levels)}
     named = any(label for label, _ in labelled)
+    for least_needed in ("TTFT ms\np95", "input\ntokens", "tok/s\na user", "95%\n±", "sent"):
+        cells = [[*h.split("\n"), *(cell(read(x)) for x in levels)] for h, read in columns.items()]
+        if sum(max(map(len, column)) + 2 for column in cells) + 14 * named > console.width:
+            columns.pop(least_needed, None)  # --json has them all
     rows = [
         [label] * named + [read(level) for read in columns.values()] for label, level in labelled
     ]
@@ -159,7 +172,7 @@ def _logs(result: results.Logs) -> None:
 def _health(result: results.Health) -> None:
     say(f"{result.instance}: {'healthy' if result.ok else 'NOT healthy'}. {result.summary}", "bold")
     if result.reply:
-        say(f"  reply: {' '.join(result.reply.split())}")
+        prose(f"reply: {result.reply}", indent="  ")
 
 
 @body.register
@@ -193,8 +206,6 @@ def _run(result: results.RunResult) -> None:
     for text in filter(None, [result.error, result.log_tail]):
         say(text)
     say(f"Records: {result.folder}", "dim")
-    if result.state == "done" and not any(level.failed for level in result.levels):
-        result.next_step = None  # advice for an assistant
 
 
 @body.register
@@ -209,7 +220,7 @@ def _runs(result: results.RunList) -> None:
 @body.register
 def _teardown(result: results.Teardown) -> None:
     cost = f" It cost ${result.cost_usd:.4f}." if result.cost_usd else ""
-    say(f"{result.instance}: terminated. {result.summary}{cost}")
+    prose(f"{result.instance}: terminated. {result.summary}{cost}")
 
 
 @body.register
@@ -219,4 +230,4 @@ def _audit(result: results.Audit) -> None:
         rows = [(i.instance, i.kind, i.deadline, i.detail) for i in result.items]
         table(["instance", "kind", "deadline", "detail"], rows, left=4)
     for note in result.notes:
-        say(note)
+        prose(note)

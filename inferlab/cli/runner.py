@@ -67,10 +67,10 @@ def command(name: str) -> Callable[[F], F]:
         signature = FlatSignature(function, _option, skip=1)
 
         def run(as_json: bool, **arguments: Any) -> None:
-            for key in LIST_OPTIONS:
-                if arguments.get(key) is not None:
-                    arguments[key] = arguments[key].replace(",", " ").split()
             with reporting_errors(as_json):
+                arguments |= {
+                    k: _numbers(k, arguments[k]) for k in LIST_OPTIONS if arguments.get(k)
+                }
                 result = call(lambda lab: function(lab, **signature.gather(arguments)))
             if as_json:
                 typer.echo(result.model_dump_json(indent=2))
@@ -78,6 +78,8 @@ def command(name: str) -> Callable[[F], F]:
                 from inferlab.cli.render import show
 
                 show(result)
+            if name in ("sweep", "capacity") and getattr(result, "state", "") == "cancelled":
+                raise typer.Exit(EXIT_INTERRUPTED)
             raise typer.Exit(EXIT_BAD_NEWS if _is_bad_news(result) else 0)
 
         flag = inspect.Parameter(
@@ -135,6 +137,13 @@ def waiting(detach: bool = False) -> Iterator[Wait]:
             bar.update(task, description=doing, completed=fraction or 0)
 
         yield Wait(seconds, draw)
+
+
+def _numbers(option: str, text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.replace(",", " ").split()]
+    except ValueError:
+        raise LabError(f"{option} is not a list of numbers.", "Write it as 1,4,16.") from None
 
 
 def _option(name: str, field: FieldInfo) -> Any:

@@ -1,4 +1,4 @@
-"""The most that one call may ask for. Each is well above real use; docs/configuration.md lists them."""
+"""The most that one call may ask for. Each is well above real use, and in docs/configuration.md."""
 
 MAX_USERS = 16_384
 MAX_RATE = 10_000.0

@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -29,6 +30,14 @@ class Finding(Value):
     summary: str
     evidence: dict[str, Any]
     next_step: str
+
+
+def one_of_each(findings: Iterable[Finding]) -> list[Finding]:
+    """A plan, a log and a measurement can each come to the same code. The first is kept."""
+    first: dict[str, Finding] = {}
+    for finding in findings:
+        first.setdefault(finding.code, finding)
+    return list(first.values())
 
 
 class Weights(Value):

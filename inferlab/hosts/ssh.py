@@ -8,7 +8,7 @@ from typing import Any, get_type_hints
 import msgspec
 
 from inferlab.agent.commands import Command, Start
-from inferlab.agent.jobs import DeployJob, InstallPackage, Run, Secret, WriteGguf
+from inferlab.agent.jobs import DeployJob, InstallPackage, InstallPython, Run, Secret, WriteGguf
 from inferlab.agent.secrets import lookup
 from inferlab.agent.serve import Answer, Request
 from inferlab.core.errors import LabError
@@ -20,7 +20,10 @@ from inferlab.hosts.ssh_setup import Installed, install_agent
 
 COMMAND_TIMEOUT_S = 90.0  # beyond the command's own
 RETRY_AFTER_S = 2.0
-EXTRAS = {InstallPackage: "py-rattler>=0.30,<0.31", WriteGguf: "gguf>=0.19"}
+EXTRAS: dict[str, set[type]] = {
+    "py-rattler>=0.30,<0.31": {InstallPackage, InstallPython},
+    "gguf>=0.19": {WriteGguf},
+}
 
 
 class SshHost:
@@ -73,7 +76,7 @@ class SshHost:
             raise
 
     def _with_extras(self, job: DeployJob) -> DeployJob:
-        needed = [library for step, library in EXTRAS.items() if step in map(type, job.steps)]
+        needed = [library for library, steps in EXTRAS.items() if steps & {*map(type, job.steps)}]
         if not needed:
             return job
         agent = self._agent()

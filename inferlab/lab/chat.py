@@ -4,7 +4,7 @@ from inferlab.agent.commands import WhoHolds
 from inferlab.agent.jobs import Prompt, Prompts
 from inferlab.agent.probes import Answer, Chat
 from inferlab.agent.records import Record
-from inferlab.analysis import doubts, failures
+from inferlab.analysis import failures, work_checks
 from inferlab.analysis.deployments import deployment_findings
 from inferlab.analysis.levels import MS
 from inferlab.analysis.replies import degenerate_output
@@ -19,6 +19,7 @@ from inferlab.lab.snapshots import Snapshot, engine_of, ready
 
 HEALTH_PROMPT = "In two or three sentences, explain why the sea is salty."
 HEALTH_TOKENS = 64
+LEAST_JUDGED_CHUNKS = 8
 
 
 def verify(lab: Lab, name: str) -> Health:
@@ -27,17 +28,21 @@ def verify(lab: Lab, name: str) -> Health:
     answer = _ask(lab, snapshot, question)
     record, text = answer.record, answer.text if answer.text.strip() else answer.reasoning
     observed = observe_now(lab, snapshot.deployment)  # after the request, which may load the model
-    problem = _failure(record) if record.failure else degenerate_output(text)
+    # A slow model is not a broken one: what came in time is enough to judge.
+    slow = record.failure == "timeout" and record.chunks >= LEAST_JUDGED_CHUNKS
+    problem = _failure(record) if record.failure and not slow else degenerate_output(text)
+    if problem and record.failure == "timeout" and not slow:
+        problem.next_step = "It may be loading, or the host busy. Try again, or see inspect_host."
     return Health(
         instance=name,
         ok=problem is None,
-        summary=problem.summary if problem else "The model gave a real reply.",
+        summary=problem.summary if problem else f"The model gave a real reply{', slowly' * slow}.",
         reply=text[:1000],
         ttft_ms=tidy(record.ttft_s, MS),
         observed=observed,
         findings=[
             *filter(None, [problem]),
-            *(_doubts(record, question, observed) if problem is None else []),
+            *(_doubts(record, question, observed) if not (problem or slow) else []),
             *deployment_findings(snapshot.deployment),
         ],
         next_step=problem.next_step if problem else "Measure it with run_concurrency_sweep.",
@@ -96,9 +101,9 @@ def _failure(record: Record) -> Finding:
 
 def _doubts(record: Record, question: Question, observed: Observed) -> list[Finding]:
     findings = (
-        doubts.prompt_truncated([record], observed.context),
-        doubts.tokens_estimated([record]),
-        doubts.thinking_on([record], question.thinking),
-        doubts.no_answer([record]),
+        work_checks.prompt_truncated([record], observed.context),
+        work_checks.tokens_estimated([record]),
+        work_checks.thinking_on([record], question.thinking),
+        work_checks.no_answer([record]),
     )
     return [finding for finding in findings if finding]

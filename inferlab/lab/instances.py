@@ -149,7 +149,8 @@ def refuse_other_settings(name: str, **asked_and_existing: tuple[object, object]
     if different := [key for key, (asked, has) in asked_and_existing.items() if asked != has]:
         raise LabError(
             f"An instance named {name!r} already exists with different {', '.join(different)}.",
-            "Choose another name, change it with deploy_model, or call terminate_instance first.",
+            "Choose another name, or call terminate_instance first. To change an engine that "
+            "inferlab runs, use deploy_model.",
         )
 
 

@@ -8,7 +8,7 @@ from inferlab.analysis.levels import MS
 from inferlab.analysis.stats import tidy
 from inferlab.analysis.summary import summarise_run
 from inferlab.core.errors import LabError
-from inferlab.core.nouns import Finding, Observed, Run, as_time
+from inferlab.core.nouns import Finding, Observed, Run, as_time, one_of_each
 from inferlab.core.results import Method, RunList, RunResult, RunRow, RunState
 from inferlab.core.workload import CapacityWorkload, SweepWorkload
 from inferlab.hosts.host import UnreachableError
@@ -91,7 +91,6 @@ def _result(lab: Lab, run: Run) -> RunResult:
         run.instance.usd_per_hour,
         snapshots.engine_of(lab, run.deployment).slots_setting,
     )
-    raised = {finding.code for finding in summary.findings}
     several_lengths = len(summary.saturation) > 1
     result = RunResult(
         **dict(_row(run, status)),
@@ -100,11 +99,7 @@ def _result(lab: Lab, run: Run) -> RunResult:
         saturation_by_input_tokens={
             str(length): users for length, users in summary.saturation.items() if several_lengths
         },
-        findings=[
-            *unreachable,
-            *summary.findings,
-            *(f for f in run.findings if f.code not in raised),
-        ],
+        findings=one_of_each([*unreachable, *summary.findings, *run.findings]),
         observed=run.deployment.observed,
         method=Method(
             workload=workload.model_dump(exclude_defaults=True),
@@ -134,7 +129,7 @@ def _after_done(result: RunResult) -> str:
     overwhelmed = any(level.failed * 2 > level.requests for level in result.levels)
     if overwhelmed and result.kind == "sweep":
         return "A level mostly failed, so no higher one was tried. See request_failures."
-    return "Tell the user the findings with the figures. When finished, call terminate_instance."
+    return "The findings belong with the figures. When finished, call terminate_instance."
 
 
 def _explain_failure(lab: Lab, run: Run, status: Status | None, result: RunResult) -> None:
@@ -157,4 +152,4 @@ def _explain_failure(lab: Lab, run: Run, status: Status | None, result: RunResul
         if why := snapshots.why_it_ended(snapshot.status):
             result.error = f"{result.error} {why}"
             result.log_tail = snapshots.last_lines(log, snapshots.TAIL_CHARS) or None
-            result.findings = [*causes, *result.findings]
+            result.findings = one_of_each([*causes, *result.findings])

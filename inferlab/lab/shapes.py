@@ -29,7 +29,7 @@ from inferlab.hosts.host import Host
 from inferlab.hosts.local import LocalHost
 from inferlab.lab.hub import HubFile, Listing, hub_token, list_repository
 from inferlab.lab.lab import Lab
-from inferlab.lab.weights import CONVERTED_TYPES, CONVERTIBLE, _choose, _variants
+from inferlab.lab.weights import CONVERTED_TYPES, CONVERTIBLE, choose_variant, variants_of
 
 PATIENCE_S = 12.0  # for all of a model's headers: a deployment waits on this
 MOST_CONFIG_BYTES = 8 << 20
@@ -129,8 +129,10 @@ def _hub_model(lab: Lab, model: HubModel, wants_gguf: bool) -> ModelShape | Unkn
     files = {file.path: file for file in listing.files}
     sizes = _weight_sizes({path: file.size for path, file in files.items()})
     reader = _HubReader(lab.cache, listing)
-    if (variants := _variants(listing, "gguf", draft=False)) and (wants_gguf or label or not sizes):
-        label = _choose(model, list(variants))
+    if (variants := variants_of(listing, "gguf", draft=False)) and (
+        wants_gguf or label or not sizes
+    ):
+        label = choose_variant(model, list(variants))
         headers = [reader.read(file, gguf_header.read_header) for file in variants[label]]
         return shape_from_gguf(f"{model.repository}:{label}", headers, label)
     if "config.json" not in files:

@@ -7,7 +7,7 @@ from inferlab.agent.commands import ListProcesses
 from inferlab.agent.folder import DEADLINE, Status
 from inferlab.analysis.deployments import deployment_findings
 from inferlab.core.errors import LabError
-from inferlab.core.nouns import Deployment, Finding, Instance, as_time
+from inferlab.core.nouns import Deployment, Finding, Instance, as_time, one_of_each
 from inferlab.core.results import InstanceResult, InstanceRow, InstanceState, StageTime
 from inferlab.engines import GENERIC
 from inferlab.engines.engine import Engine
@@ -73,7 +73,14 @@ def _look(lab: Lab, instance: Instance, deployment: Deployment) -> Snapshot:
             lab.ledger.update_deployment(deployment)
         return Snapshot(instance, deployment, status, "ready")
 
-    orphaned = bool(lab.host(instance).ask(ListProcesses(instance.folder)))
+    try:
+        orphaned = bool(lab.host(instance).ask(ListProcesses(instance.folder)))
+    except UnreachableError:
+        raise
+    except LabError as error:  # it cannot be called gone while Docker will not say
+        return Snapshot(
+            instance, deployment, status, "failed", f"{_failure(status, False)} {error}"
+        )
     due = (status and status.cause == DEADLINE) or time.time() >= (instance.deadline or 0)
     if due and not orphaned:
         save_output(lab, instance)
@@ -137,7 +144,7 @@ def details(lab: Lab, snapshot: Snapshot) -> InstanceResult:
         runtime=deployment.runtime,
         command=deployment.command,
         log_tail=last_lines(log, TAIL_CHARS) or None,
-        findings=[*causes, *deployment_findings(deployment)],
+        findings=one_of_each([*causes, *deployment_findings(deployment)]),
         next_step=_next_step(snapshot),
     )
     if snapshot.unreachable:

@@ -64,6 +64,9 @@ def audit(lab: Lab, provider: str | None = None) -> Audit:
             found += lab.providers[name].billables([i for i in known if i.provider == name])
         except (LabError, OSError) as error:
             found += Survey(unread=[f"{name} could not be read: {error}"])
+    if (holder := lab.this_machine.ask(WhoHolds())) and not holder.deploying:
+        run = holder.folder.rpartition("/")[2]
+        found += Survey(notes=[f"Run {run} is still sending requests to {holder.instance!r}."])
     return Audit(
         status="unknown" if found.unread else "leftovers" if found.items else "clean",
         items=found.items[:MOST_ITEMS],

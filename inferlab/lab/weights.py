@@ -152,15 +152,15 @@ def _hub_model(
             f"This engine needs safetensors, and finds none in {model.repository}.",
             "Name a repository that has them, as owner/name with no :QUANT.",
         )
-    if variants := _variants(listing, kind, draft):
+    if variants := variants_of(listing, kind, draft):
         # A LiteRT-LM repository has one general file, and others named after it for special chips.
         general = min(variants, key=len) if kind == "litertlm" else None
-        quantisation = _choose(model, list(variants), general)
+        quantisation = choose_variant(model, list(variants), general)
         files = variants[quantisation]
         path, size = folder / files[0].path.lstrip("/"), sum(file.size for file in files)
         steps = download(files)
     elif kind == "gguf" and CONVERTIBLE.fullmatch(model.repository):
-        quantisation = _choose(model, list(CONVERTED_TYPES), default=CONVERTED_TYPES[0])
+        quantisation = choose_variant(model, list(CONVERTED_TYPES), default=CONVERTED_TYPES[0])
         path = folder / f"{model.repository.partition('/')[2]}-{quantisation}.gguf"
         steps = download([file for file in listing.files if file.path in SOURCE_FILES])
         steps.append(WriteGguf("convert model", str(folder), str(path), quantisation))
@@ -189,7 +189,7 @@ def _checkpoint(listing: Listing) -> list[HubFile]:
     return files if any(file.path.endswith(".safetensors") for file in files) else []
 
 
-def _variants(listing: Listing, kind: str, draft: bool) -> dict[str, list[HubFile]]:
+def variants_of(listing: Listing, kind: str, draft: bool) -> dict[str, list[HubFile]]:
     """Each quantisation's files, with the first shard first."""
     files = [file for file in listing.files if file.path.lower().endswith(f".{kind}")]
     heads = [file for file in files if _DRAFT_HEAD.search(file.path)]  # kept beside their model
@@ -206,7 +206,7 @@ def _variants(listing: Listing, kind: str, draft: bool) -> dict[str, list[HubFil
     }
 
 
-def _choose(model: HubModel, choices: list[str], default: str | None = None) -> str:
+def choose_variant(model: HubModel, choices: list[str], default: str | None = None) -> str:
     wanted = model.quantisation or default or (choices[0] if len(choices) == 1 else None)
     if wanted is None:
         raise LabError(

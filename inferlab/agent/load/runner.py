@@ -28,6 +28,7 @@ from .watch import CpuWatch, EngineWatch, LoopWatch, idle_cpu_share
 
 WARM_UP_TOKENS = 16
 STOP_POLL_S = 0.1
+DEADLINE_MARGIN_S = 1.0
 SPARE_FILES = 64
 # A collection stalls every stream for milliseconds. At this size, only real garbage starts one.
 GC_THRESHOLD = 100_000
@@ -40,7 +41,7 @@ async def measure(job: LoadJob, root: Path, folder: JobFolder, reporter: Reporte
     )
     work = asyncio.ensure_future(Runner(job, root, folder, reporter).run())
     while not (await asyncio.wait([work], timeout=STOP_POLL_S))[0]:
-        if reason := folder.stop_reason():
+        if reason := folder.stop_reason() or _deadline_reason(job, root):
             work.cancel()
             with contextlib.suppress(asyncio.CancelledError):
                 await work
@@ -196,11 +197,21 @@ class Runner:
             if isinstance(reason := await line.open(), str):
                 raise LabError(
                     f"The server is gone at {load}: {reason}.",
-                    "The levels before it are kept. Read the engine's log with get_logs.",
+                    "The levels before it are kept. The engine's log should say why.",
                 )
 
     def _save_calibration(self) -> None:
         write_atomically(self._folder.calibration, msgspec.json.encode(self._calibrator.result))
+
+
+def _deadline_reason(job: LoadJob, root: Path) -> str | None:
+    """Stop just before our engine does, so that its planned end is not counted as failures."""
+    if job.engine_folder:
+        with contextlib.suppress(OSError, ValueError):
+            deadline = float(JobFolder(root / job.engine_folder).deadline.read_text())
+            if time.time() > deadline - DEADLINE_MARGIN_S:
+                return "the instance reached its deadline"
+    return None
 
 
 def _allow_open_files(needed: int) -> None:

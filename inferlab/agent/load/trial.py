@@ -9,7 +9,7 @@ from time import perf_counter
 from typing import Any
 
 from ..jobs import Arrival, AtRate, ClosedLoop, Load, LoadJob, Replay
-from ..records import Record
+from ..records import BUSY_STREAMS, Record
 from ..wire.chat import ChatStream
 from ..wire.connection import Line
 from .requests import Request, RequestMaker
@@ -17,7 +17,6 @@ from .requests import Request, RequestMaker
 OPENING_AT_ONCE = 64  # within a server's usual listen backlog
 OPENING_PATIENCE_S = 5.0
 SPARE_LINES = 8
-BUSY_STREAMS = 128  # with fewer, every token is read as it comes
 SENDS_BETWEEN_READS = 32
 ENDING_MARGIN_BYTES = 8  # "stop" is shorter than "length"
 PAUSE_AFTER_FAILURE_S = 0.1  # or a timed level would be spent hammering a server that says no

@@ -47,6 +47,7 @@ class ChatStream(Response):
         self.text: list[str] | None = [] if keep_text else None
         self.reasoning: list[str] | None = [] if keep_text else None
         self.said_done = False
+        self.over_at_done = False  # for a server that never ends its HTTP reply
         self._splitter: EventSplitter | None = None  # None until the body shows itself a stream
         self._between_events = False
         self._near_end = asked_tokens - EVENTS_A_READ
@@ -56,7 +57,7 @@ class ChatStream(Response):
         self._first_at: float | None = None
         self._first_answer_at: float | None = None
         self._last_at = -1.0
-        self._first_chars = 0
+        self._first_chunks = self._first_chars = 0
         self._first_tokens: int | None = None
         self._reasoned = False
         self._finish_reason: str | None = None
@@ -111,7 +112,8 @@ class ChatStream(Response):
 
     def _take_output(self, text: str, thought: str, event: Event, size: int) -> None:
         if self._first_at is None:
-            self._first_at, self._first_chars = self.now, len(text) + len(thought)
+            self._first_at = self.now
+        if self._first_at == self.now:
             self._first_tokens = _count(event.usage.completion_tokens) if event.usage else None
         if thought:
             self._reasoned = True
@@ -131,6 +133,8 @@ class ChatStream(Response):
         if self.now != self._last_at:
             self._last_at = self.now
             self._reads += 1
+        if self._reads == 1:  # events that came together with the first have no time of their own
+            self._first_chunks, self._first_chars = self._chunks, self._chars
         if self._chunks >= self._near_end:
             self.wake_bytes = 1  # the last token's time counts
             if self._chunks > 2 * self.asked_tokens + 32:
@@ -143,7 +147,7 @@ class ChatStream(Response):
             super().on_body(body)
             start = bytes(self.body[:64]).removeprefix(BOM_UTF8).lstrip()
             undecided = BOM_UTF8.startswith(start) and len(self.body) < 64
-            if self.status != 200 or undecided or start.startswith((b"{", b"<")):
+            if self.status != 200 or undecided or start.startswith((b"{", b"<", b"\x1f")):
                 return  # a document, to be read whole at its end
             self._splitter = EventSplitter()
             body = bytes(self.body).removeprefix(BOM_UTF8)
@@ -161,6 +165,8 @@ class ChatStream(Response):
             elif data.strip() == b"[DONE]":
                 self.said_done = True
                 self.ending_bytes += len(b"data: [DONE]\n\n") + CHUNK_FRAMING_BYTES
+                if self.over_at_done:
+                    self.conclude()
             elif data.strip():
                 try:
                     event: Event | None = decode_event(data)
@@ -201,7 +207,7 @@ class ChatStream(Response):
     def record(self, origin: float) -> Record:
         """What was measured, with times counted from `origin`."""
         counted = _count(self._usage.completion_tokens)
-        estimated = counted is None or (counted == 0 and self._chunks > 0)
+        estimated = counted is None or 2 * counted < self._chunks  # such as a count per chunk
         tokens = self._estimate_tokens() if estimated else counted or 0
         details = self._usage.prompt_tokens_details
         record = Record(
@@ -221,12 +227,17 @@ class ChatStream(Response):
             failure=self.failure,
             message=self.message,
         )
+        thinking = self._usage.completion_tokens_details
+        thought_tokens = min(_count(thinking.reasoning_tokens) or 0, tokens) if thinking else 0
+        record.reasoned |= thought_tokens > 0
         if self._first_at is not None:
-            self._time(record, self._first_at, origin)
+            self._time(record, self._first_at, origin, 0 if self._reasoned else thought_tokens)
         return record
 
-    def _time(self, record: Record, first_at: float, origin: float) -> None:
-        unseen = record.output_tokens - self._chunks
+    def _time(self, record: Record, first_at: float, origin: float, hidden: int) -> None:
+        """`hidden` tokens are reasoning that the server counted and did not stream."""
+        shown = record.output_tokens - hidden
+        unseen = shown - self._chunks
         # The token that ends a reply is counted in usage but has no text: it is the finish event.
         ended_by_token = self._finish_reason == "stop" and unseen == 1
         last_at = max(self._last_at, self._finished_at) if ended_by_token else self._last_at
@@ -234,12 +245,14 @@ class ChatStream(Response):
         record.last_s = round(last_at - origin, 6)
         if self._first_answer_at is not None:
             record.first_answer_s = round(self._first_answer_at - origin, 6)
-        if self._first_tokens:
-            record.first_chunk_tokens = self._first_tokens
-        elif unseen > max(1, record.output_tokens // 20):
-            share = self._first_chars / self._chars if self._chars else 1 / self._chunks
-            record.first_chunk_tokens = min(max(1, round(record.output_tokens * share)), unseen + 1)
-            record.first_chunk_estimated = True
+        first_tokens = self._first_chunks
+        if unseen > max(1, shown // 20):
+            share = self._first_chars / self._chars if self._chars else first_tokens / self._chunks
+            first_tokens = min(max(first_tokens, round(shown * share)), first_tokens + unseen)
+            record.first_chunk_estimated = not self._first_tokens
+        record.first_chunk_tokens = min(
+            self._first_tokens or hidden + first_tokens, record.output_tokens
+        )
 
     def _estimate_tokens(self) -> int:
         if self._chars <= LONGEST_TOKEN_CHARS * self._chunks:

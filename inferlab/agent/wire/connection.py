@@ -115,11 +115,14 @@ class Line:
             response.wake_bytes = 1  # a short error event may be waiting in the socket
             connection.wake_at(1)
             if response.said_done:
-                connection.close()  # only the HTTP ending is missing
+                self._route.leaves_streams_open = True
+                connection.close()
 
     async def exchange(self, request: bytes, response: Response, timeout_s: float) -> None:
         """Send `request` and fill in `response`. Whatever goes wrong is recorded in it."""
         self._response = response
+        if isinstance(response, ChatStream):
+            response.over_at_done = self._route.leaves_streams_open
         response.sent_at = perf_counter()
         try:
             await self._attempt(request, response, timeout_s)

@@ -30,6 +30,7 @@ class Route:
         url = urlsplit(target.root)
         secure = url.scheme == "https"
         self.api_path = target.api_path
+        self.leaves_streams_open = False  # after [DONE]; learnt from the first that it does
         self.host = (url.hostname or "").encode("idna").decode()
         self.port = url.port or (443 if secure else 80)
         self._tls = _tls_context(target.ca_file) if secure else None

@@ -1,0 +1,151 @@
+"""Whether a level's timings mean what they seem to. Each check gives a finding or None."""
+
+from inferlab.agent.records import BUSY_STREAMS, Record, backlog_growth_s
+from inferlab.analysis.case import Case
+from inferlab.analysis.levels import MS
+from inferlab.analysis.stats import known, mean, median, ratio, tidy
+from inferlab.core.nouns import Finding
+
+BUSY_CLIENT_SHARE = 0.9
+LATE_LOOP_S = 0.010
+STALL_S = 0.25
+UNSTABLE_SPREAD = 0.15
+CHUNKS_PER_READ = 4
+LONG_READ_GAP_S = 0.02
+IMPOSSIBLE_TPOT_S = 0.0001
+
+
+def client_bound(case: Case) -> Finding | None:
+    trials, level = case.sample.trials, case.level
+    cpu = max((t.client_cpu_share for t in trials if t.seconds > STALL_S), default=0.0)
+    lag_s = max(trial.loop_lag_p90_s for trial in trials)
+    stall_s = max(trial.loop_lag_max_s for trial in trials)
+    late = lag_s > max(LATE_LOOP_S, (level.ttft_p50_ms or 0) / MS / 20)
+    stalled = stall_s > max(STALL_S, (level.ttft_p99_ms or 0) / MS / 2)
+    if cpu < BUSY_CLIENT_SHARE and not late and not stalled:
+        return None
+    return Finding(
+        code="client_bound",
+        summary="The load generator fell behind: latency reads high, and throughput may read low.",
+        evidence={
+            "client_cpu_share": tidy(cpu),
+            "loop_lag_p90_ms": tidy(lag_s, MS),
+            "loop_lag_max_ms": tidy(stall_s, MS),
+        },
+        next_step="Use fewer users, or a machine with a faster core."
+        if cpu >= BUSY_CLIENT_SHARE
+        else "It was kept waiting for the CPU: stop other work, or leave it a core.",
+    )
+
+
+def cut_short(case: Case) -> Finding | None:
+    waits = [r.end_s - r.start_s for r in case.sample.records if r.failure == "cancelled"]
+    if not waits:
+        return None
+    return Finding(
+        code="cut_short",
+        summary=f"The run was stopped with {len(waits)} requests under way, one for "
+        f"{max(waits):.1f} s. The timings leave them out, and so may read low.",
+        evidence={"requests": len(waits), "longest_s": tidy(max(waits))},
+        next_step="Measure this level again to its end.",
+    )
+
+
+def backlog(case: Case) -> Finding | None:
+    trials = ([r for r in records if r.failure is None] for records in case.sample.by_trial)
+    growth = known(map(backlog_growth_s, trials)) if case.sample.load.rate else []
+    if len(growth) * 2 <= len(case.sample.by_trial):
+        return None
+    return Finding(
+        code="backlog",
+        summary="Requests arrived faster than they were served, so TTFT grew throughout. A longer "
+        "run would read higher.",
+        evidence={"ttft_growth_ms": tidy(median(growth), MS)},
+        next_step="The engine cannot sustain this rate: find_capacity gives one that it can.",
+    )
+
+
+def tpot_estimated(case: Case) -> Finding | None:
+    timed = [record for record in case.sample.good if record.tpot_s is not None]
+    guessed = [r for r in timed if r.first_chunk_estimated and not r.tokens_estimated]
+    share = mean(record.first_chunk_tokens / record.output_tokens for record in guessed)
+    if len(guessed) * 2 <= len(timed) or not any(r.first_chunk_tokens > 1 for r in guessed):
+        return None
+    return Finding(
+        code="tpot_estimated",
+        summary="The first chunk held several tokens and no count, so TPOT and user_tok_s rest on "
+        "an estimate from its length.",
+        evidence={"first_chunk_share": tidy(share)},
+        next_step="Longer replies make the first chunk matter less.",
+    )
+
+
+def buffered_stream(case: Case) -> Finding | None:
+    long_enough = [record for record in case.sample.good if record.output_tokens >= 8]
+    # A client that has fallen behind also finds many chunks in a read.
+    our_doing = client_bound(case) is not None
+    read_each = (case.level.peak_in_flight or 0) < BUSY_STREAMS
+
+    def held_back(record: Record) -> bool:
+        writing_s = (record.tpot_s or 0.0) * record.output_tokens
+        at_once = (record.tpot_s or 0.0) < IMPOSSIBLE_TPOT_S and writing_s < (
+            record.ttft_s or 0
+        ) / 4
+        noticeable = read_each and writing_s > LONG_READ_GAP_S * record.reads
+        lump = CHUNKS_PER_READ * 0.6 if noticeable else CHUNKS_PER_READ
+        return at_once or (not our_doing and record.chunks >= lump * record.reads > 0)
+
+    held = [record for record in long_enough if held_back(record)]
+    if len(held) * 2 <= len(long_enough):
+        return None
+    return Finding(
+        code="buffered_stream",
+        summary="Tokens came in lumps, not as they were made. TTFT, TPOT and user_tok_s are "
+        "unreliable; throughput and response time hold.",
+        evidence={
+            "requests": len(held),
+            "tokens_per_read": tidy(median(ratio(r.output_tokens, r.reads) for r in held)),
+        },
+        next_step="Turn off buffering in the proxy (nginx: proxy_buffering off), or attach the "
+        "engine itself.",
+    )
+
+
+def unstable(case: Case) -> Finding | None:
+    rates = case.sample.rates
+    spread = ratio(max(rates) - min(rates), mean(rates)) if rates else None
+    if spread is None or spread <= UNSTABLE_SPREAD:
+        return None
+    return Finding(
+        code="unstable",
+        summary=f"Throughput differed by {spread:.0%} between repeats.",
+        evidence={"slowest_tok_s": tidy(min(rates)), "fastest_tok_s": tidy(max(rates))},
+        next_step="Read the interval, not the mean. Longer levels or a quieter host narrow it.",
+    )
+
+
+def preemption(case: Case) -> Finding | None:
+    if not (count := case.sample.counters.get("preemptions")):
+        return None
+    return Finding(
+        code="preemption",
+        summary=f"The KV cache filled up, and the engine set requests aside {count:.0f} times.",
+        evidence={"preemptions": count},
+        next_step="Give the cache more memory, or lower slots.",
+    )
+
+
+def speculative_decoding(case: Case) -> Finding | None:
+    counters = case.sample.counters
+    accepted = ratio(counters.get("accepted_draft_tokens"), counters.get("draft_tokens"))
+    if accepted is None:
+        accepted = counters.get("draft_acceptance") or None  # a gauge, which is 0 with no drafter
+    if accepted is None:
+        return None
+    return Finding(
+        code="speculative_decoding",
+        summary=f"A drafter is on, and {accepted:.0%} of its tokens were accepted. Speed then "
+        "depends on the text.",
+        evidence={"draft_acceptance": tidy(accepted)},
+        next_step="Measure with your own prompts_file, and compare with engines that draft too.",
+    )

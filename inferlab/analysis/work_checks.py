@@ -1,0 +1,197 @@
+"""Whether the server did the work that was asked. Each check gives a finding or None."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from inferlab.agent.records import Record
+from inferlab.analysis import failures
+from inferlab.analysis.case import Case
+from inferlab.analysis.stats import mean, tidy
+from inferlab.core.nouns import Finding
+
+SHORT_SHARE = 0.98
+CACHED_SHARE = 0.1
+TEMPLATE_TOKENS = 32  # allowed for a chat template whose size we could not measure
+
+
+def request_failures(case: Case) -> Finding | None:
+    failed = case.sample.failed
+    if not failed:
+        return None
+    counts = Counter(map(failures.label, failed))
+    commonest = counts.most_common(1)[0][0]
+    example = next(record for record in failed if failures.label(record) == commonest)
+    return Finding(
+        code="request_failures",
+        summary=f"{len(failed)} of {case.level.requests} requests failed, and are left out of the "
+        f"timings. Most often {failures.cause(example)}.",
+        evidence={
+            "failure_rate": tidy(len(failed) / case.level.requests),
+            "causes": dict(counts.most_common(5)),
+        },
+        next_step=failures.cure(example),
+    )
+
+
+def early_stop(case: Case) -> Finding | None:
+    counted = [record for record in case.sample.good if not record.tokens_estimated]
+    # An estimate says little about length, but the server's reason for stopping does.
+    stopped = [r for r in case.sample.good if r.tokens_estimated and r.finish_reason != "length"]
+    got = sum(min(record.output_tokens, record.asked_tokens) for record in counted + stopped)
+    asked = sum(record.asked_tokens for record in counted + stopped)
+    if case.workload.output_length != "fixed" or got >= SHORT_SHARE * asked:
+        return None
+    short = [record for record in counted + stopped if record.output_tokens < record.asked_tokens]
+    full_context = all(record.finish_reason == "length" for record in short)
+    return Finding(
+        code="early_stop",
+        summary=f"Replies ended early, at {got / asked:.0%} of the length asked for, so this is "
+        "less work than another engine may do.",
+        evidence={
+            "short_replies": len(short),
+            "mean_output_tokens": tidy(mean(record.output_tokens for record in case.sample.good)),
+            "asked_tokens": tidy(mean(record.asked_tokens for record in case.sample.good)),
+        },
+        next_step="The engine ran out of context, or has its own cap: raise it."
+        if full_context
+        else "This engine cannot be made to go on. Lower output_tokens, or measure every engine "
+        "with output_length=natural.",
+    )
+
+
+def cap_ignored(case: Case) -> Finding | None:
+    long = [
+        record
+        for record in case.sample.good
+        if not record.tokens_estimated and record.output_tokens > record.asked_tokens * 1.05 + 2
+    ]
+    if not long:
+        return None
+    return Finding(
+        code="cap_ignored",
+        summary="Replies ran past output_tokens, so this is more work than another engine may do.",
+        evidence={"long_replies": len(long), "longest": max(r.output_tokens for r in long)},
+        next_step="Set an output limit on the server's side.",
+    )
+
+
+def prompt_truncated(records: Sequence[Record], context: int | None) -> Finding | None:
+    cut = [
+        record
+        for record in records
+        if record.input_tokens is not None
+        and not record.least_input_tokens <= record.input_tokens < (context or 2**63)
+    ]
+    if not cut:
+        return None
+    return Finding(
+        code="prompt_truncated",
+        summary=f"The engine cut prompts to {cut[0].input_tokens} tokens and answered as if "
+        "nothing had happened. The figures are for that length, not the one sent.",
+        evidence={
+            "requests": len(cut),
+            "counted_tokens": cut[0].input_tokens,
+            "sent_at_least": max(cut[0].least_input_tokens, cut[0].input_tokens or 0),
+            "context": context,
+        },
+        next_step="Deploy with a larger context (for Ollama, OLLAMA_CONTEXT_LENGTH), or send "
+        "shorter prompts.",
+    )
+
+
+def input_length(case: Case) -> Finding | None:
+    """Truncation, or else a length that could not be met or checked."""
+    if truncated := prompt_truncated(case.sample.good, case.context):
+        return truncated
+    asked, got = case.level.input_tokens_asked, case.level.input_tokens
+    if not asked or not case.sample.good or (got and abs(got - asked) <= max(4, asked / 20)):
+        return None
+    return Finding(
+        code="input_length_missed",
+        summary=f"Prompts had {got:g} tokens, not the {asked} asked for."
+        if got
+        else f"The server does not count prompt tokens, so {asked} is only an estimate.",
+        evidence={"asked": asked, "counted": got},
+        next_step="The system message, template and question alone are longer: raise input_tokens."
+        if got and got > asked
+        else "Compare this run only with runs whose input_tokens are alike.",
+    )
+
+
+def tokens_estimated(records: Sequence[Record]) -> Finding | None:
+    if not (count := sum(record.tokens_estimated for record in records)):
+        return None
+    return Finding(
+        code="tokens_estimated",
+        summary="No usable usage came, so tokens, speeds and cost per token are estimates.",
+        evidence={
+            "requests": count,
+            "method": "one token a chunk; one per 4 characters where chunks average over 8",
+        },
+        next_step="Use a version of the server, or of its proxy, that honours include_usage.",
+    )
+
+
+def cache_hits(case: Case) -> Finding | None:
+    sample, workload = case.sample, case.workload
+    on_purpose = workload.reuse_prompts or workload.shared_prefix_tokens > 0
+    # Every prompt shares its template and system message, here as in real use.
+    common = case.template_tokens or len(workload.system_prompt) // 3 + TEMPLATE_TOKENS
+    beyond_common = (sample.cached_tokens or 0) - (common + 4) * len(sample.good)
+    unreported = on_purpose and sample.cached_tokens is None and sample.good
+    if not unreported and (not sample.good or beyond_common <= CACHED_SHARE * sample.input_tokens):
+        return None
+    rate = case.level.cache_hit_rate
+    share = "An unreported share" if rate is None else f"{rate:.0%}"
+    return Finding(
+        code="cache_hits",
+        summary=f"{share} of prompt tokens came from the engine's cache, which lowers TTFT and "
+        "raises throughput.",
+        evidence={"cache_hit_rate": rate, "asked_for": on_purpose},
+        next_step="Compare it only with runs that share as much of their prompts."
+        if on_purpose
+        else "Prompts were distinct, so the engine or a gateway reuses more than prefixes: turn "
+        "that off to measure cold prompts.",
+    )
+
+
+def thinking_on(records: Sequence[Record], wanted: bool) -> Finding | None:
+    if wanted or not (count := sum(record.reasoned for record in records)):
+        return None
+    return Finding(
+        code="thinking_on",
+        summary="The model reasoned although it was told not to. Those tokens count as output.",
+        evidence={"requests": count},
+        next_step="Turn thinking off on the server, or measure every engine with thinking=true.",
+    )
+
+
+def no_answer(records: Sequence[Record]) -> Finding | None:
+    silent = [record for record in records if record.first_answer_s is None]
+    if not silent:
+        return None
+    reasoned = any(record.reasoned for record in silent)
+    return Finding(
+        code="no_answer",
+        summary=f"{len(silent)} of {len(records)} replies had no answer text"
+        + (": the output went on reasoning." if reasoned else "."),
+        evidence={"requests": len(silent)},
+        next_step="Raise output_tokens to see the answer's timing."
+        if reasoned
+        else "Check the model with verify_model_health.",
+    )
+
+
+def token_mismatch(case: Case) -> Finding | None:
+    theirs, ours = case.sample.counters.get("output_tokens"), case.level.output_tokens
+    whole = len(case.sample.good) == len(case.sample.records)
+    if theirs is None or not whole or abs(theirs - ours) <= max(ours / 50, case.level.requests):
+        return None
+    return Finding(
+        code="token_mismatch",
+        summary=f"The engine's own counter rose by {theirs:.0f} tokens while we received {ours}.",
+        evidence={"engine_tokens": theirs, "received_tokens": ours},
+        next_step="Someone else is using this engine: measure when it is idle."
+        if theirs > ours
+        else "The URL may lead to several engines, or the usage that it reports is wrong.",
+    )
