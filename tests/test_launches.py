@@ -51,7 +51,7 @@ def test_llama_cpp_on_two_cards_in_a_container():
 
 
 def test_llama_cpp_on_two_cards_from_the_users_own_build(home):
-    own = "/root/llama.cpp/build/bin/llama-server"
+    own = "/opt/llama.cpp/build/bin/llama-server"
     home.mkdir()
     (home / "config.toml").write_text(f'allowed_binaries = ["{own}"]')
     args = [*LAYER_SPLIT, "-c", "262144", "--no-warmup", "--device", "CUDA0,CUDA1", "--alias", "g"]

@@ -1,6 +1,9 @@
 """The reader on real engines' streams, and on every way of cutting or corrupting one."""
 
+import contextlib
 import json
+import socket
+import sys
 from pathlib import Path
 
 import msgspec
@@ -9,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from inferlab.agent.wire.chat import ChatStream
+from inferlab.agent.wire.lane import READS_BETWEEN_LOOKS, FastLane
 from tests.rig.streams import (
     DONE,
     END,
@@ -283,3 +287,20 @@ def test_usage_that_counts_only_its_own_chunk_is_not_taken_for_the_total():
     record = play(*words, (20, delta("length")))
 
     assert (record.output_tokens, record.tokens_estimated) == (20, True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the lane is built on epoll")
+def test_a_socket_in_the_fast_lane_is_read_between_other_work(closing):
+    lane, received = closing(contextlib.closing(FastLane())), []
+    ours, theirs = map(closing, socket.socketpair())
+    lane.join(ours.fileno(), received.append)
+
+    theirs.send(b"first token")
+    lane.note_work(READS_BETWEEN_LOOKS - 1)
+    assert received == []
+    lane.note_work(1)
+    lane.leave(ours.fileno())
+    theirs.send(b"second token")
+    lane.note_work(READS_BETWEEN_LOOKS)
+
+    assert (received, ours.recv(99)) == ([b"first token"], b"second token")

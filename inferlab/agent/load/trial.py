@@ -12,12 +12,14 @@ from ..jobs import Arrival, AtRate, ClosedLoop, Load, LoadJob, Replay
 from ..records import BUSY_STREAMS, Record
 from ..wire.chat import ChatStream
 from ..wire.connection import Line
+from ..wire.lane import FastLane
 from .requests import Request, RequestMaker
 
 OPENING_AT_ONCE = 64  # within a server's usual listen backlog
 OPENING_PATIENCE_S = 5.0
 SPARE_LINES = 8
 SENDS_BETWEEN_READS = 32
+READS_A_REQUEST = 6  # the time that ending one takes
 ENDING_MARGIN_BYTES = 8  # "stop" is shorter than "length"
 PAUSE_AFTER_FAILURE_S = 0.1  # or a timed level would be spent hammering a server that says no
 CONNECT_FAILURES_TO_GIVE_UP = 3
@@ -42,6 +44,9 @@ class Traffic:
         self._keep = keep
         # Linux tells of data that is already there when the mark is lowered. Others may not.
         self._may_wait_bytes = ending_bytes - ENDING_MARGIN_BYTES if sys.platform == "linux" else 0
+        crowded = (load.users or BUSY_STREAMS) >= BUSY_STREAMS  # a rate may come to any number
+        usable = sys.platform == "linux" and not maker.route.secure
+        self._lane = FastLane() if crowded and usable else None
         self._first_requests: list[Request] = []
         self._turns = asyncio.Semaphore(SENDS_BETWEEN_READS)
         self._made = 0
@@ -51,7 +56,7 @@ class Traffic:
     async def prepare(self) -> None:
         """Connect, and make the first requests, before the clock starts."""
         wanted = self._load.users or min(self._job.max_in_flight, SPARE_LINES)
-        self.lines = [Line(self._maker.route) for _ in range(wanted)]
+        self.lines = [Line(self._maker.route, self._lane) for _ in range(wanted)]
         self._first_requests = [self._next_request() for _ in range(self._load.users or 0)]
         for start in range(0, wanted, OPENING_AT_ONCE):
             batch = self.lines[start : start + OPENING_AT_ONCE]
@@ -75,6 +80,8 @@ class Traffic:
     def close(self) -> None:
         for line in self.lines:
             line.close()
+        if self._lane:
+            self._lane.close()
 
     async def _user(self, user: int, protocol: ClosedLoop) -> None:
         sent = connect_failures = 0
@@ -118,7 +125,7 @@ class Traffic:
                 crashes.append(error)
 
         def new_line() -> Line:
-            self.lines.append(Line(self._maker.route))
+            self.lines.append(Line(self._maker.route, self._lane))
             return self.lines[-1]
 
         async def open_spare() -> None:
@@ -176,6 +183,8 @@ class Traffic:
             record.due_s = None if due_s is None else round(due_s, 6)
             record.least_input_tokens = request.least_input_tokens
             self._keep(record)
+        if self._lane:
+            self._lane.note_work(READS_A_REQUEST)
         return record
 
 

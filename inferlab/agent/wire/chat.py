@@ -54,7 +54,6 @@ class ChatStream(Response):
         self._chunks = 0
         self._reads = 0
         self._chars = 0
-        self._first_at: float | None = None
         self._first_answer_at: float | None = None
         self._last_at = -1.0
         self._first_chunks = self._first_chars = 0
@@ -111,9 +110,9 @@ class ChatStream(Response):
             self.fail("stream", error_message(event.error))
 
     def _take_output(self, text: str, thought: str, event: Event, size: int) -> None:
-        if self._first_at is None:
-            self._first_at = self.now
-        if self._first_at == self.now:
+        if self.first_at is None:
+            self.first_at = self.now
+        if self.first_at == self.now:
             self._first_tokens = _count(event.usage.completion_tokens) if event.usage else None
         if thought:
             self._reasoned = True
@@ -230,8 +229,8 @@ class ChatStream(Response):
         thinking = self._usage.completion_tokens_details
         thought_tokens = min(_count(thinking.reasoning_tokens) or 0, tokens) if thinking else 0
         record.reasoned |= thought_tokens > 0
-        if self._first_at is not None:
-            self._time(record, self._first_at, origin, 0 if self._reasoned else thought_tokens)
+        if self.first_at is not None:
+            self._time(record, self.first_at, origin, 0 if self._reasoned else thought_tokens)
         return record
 
     def _time(self, record: Record, first_at: float, origin: float, hidden: int) -> None:

@@ -6,6 +6,7 @@ from time import perf_counter
 from typing import cast
 
 from .chat import ChatStream
+from .lane import FastLane
 from .response import Response
 from .route import Route
 
@@ -17,7 +18,9 @@ SILENCE_S = 0.25
 class Connection(asyncio.Protocol):
     """Carries one exchange at a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, lane: FastLane | None) -> None:
+        self._lane = lane
+        self._in_lane = False
         self._used = False
         self._wake_bytes = 1
         self._opened_at = perf_counter()
@@ -35,6 +38,7 @@ class Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._socket = transport.get_extra_info("socket")
+        self._descriptor: int = self._socket.fileno()
         # uvloop otherwise holds a write until the loop's turn ends, well after its time stamp.
         self._transport.set_write_buffer_limits(0)
 
@@ -42,6 +46,9 @@ class Connection(asyncio.Protocol):
         """The future is done when the response is, or when the connection closes before it."""
         self._used, self._response = True, response
         waiter = self._waiter = asyncio.get_running_loop().create_future()
+        if self._lane and self.open:
+            self._lane.join(self._descriptor, self.data_received)
+            self._in_lane = True
         if not response.resent:
             response.sent_at = perf_counter()
         if self.open:
@@ -52,17 +59,21 @@ class Connection(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         now = perf_counter()
-        response = self._response
+        response, in_lane = self._response, self._in_lane
         if response is None:
             self.close()  # such as a 408 on an idle connection
-        elif response.feed(data, now):
-            if response.reusable:
-                self.wake_at(1)
-                self._settle()
-            else:
-                self.close()
-        elif response.wake_bytes != self._wake_bytes:
-            self.wake_at(response.wake_bytes)
+        elif not response.feed(data, now):
+            if response.wake_bytes != self._wake_bytes:
+                self.wake_at(response.wake_bytes)
+            if in_lane and response.first_at is not None:
+                self._leave_lane()
+        elif response.reusable:
+            self.wake_at(1)
+            self._settle()
+        else:
+            self.close()
+        if self._lane and not in_lane:
+            self._lane.note_work(1)
 
     def wake_at(self, size: int) -> None:
         """Have the kernel hold back news of data until this many bytes have come."""
@@ -78,7 +89,13 @@ class Connection(asyncio.Protocol):
             self._transport.abort()
         self._settle()
 
+    def _leave_lane(self) -> None:
+        if self._lane and self._in_lane:
+            self._in_lane = False
+            self._lane.leave(self._descriptor)
+
     def _settle(self) -> None:
+        self._leave_lane()
         if self._waiter is not None and not self._waiter.done():
             self._waiter.set_result(None)
         self._response = self._waiter = None
@@ -87,7 +104,8 @@ class Connection(asyncio.Protocol):
 class Line:
     """One user's line to the server: a connection that is opened again whenever it closes."""
 
-    def __init__(self, route: Route) -> None:
+    def __init__(self, route: Route, lane: FastLane | None = None) -> None:
+        self._lane = lane
         self._route = route
         self._connection: Connection | None = None
         self._response: Response | None = None
@@ -96,7 +114,7 @@ class Line:
         """An open connection, or why there is none."""
         if self._connection is None or not self._connection.open:
             try:
-                connecting = self._route.connect(Connection)
+                connecting = self._route.connect(lambda: Connection(self._lane))
                 self._connection = await asyncio.wait_for(connecting, timeout_s)
             except asyncio.TimeoutError:
                 return self._route.explain(OSError(f"no answer in {timeout_s:g} s"))

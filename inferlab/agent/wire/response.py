@@ -23,6 +23,7 @@ class Response:
         self.message: str | None = None
         self.sent_at = 0.0
         self.now = 0.0  # when the bytes being read arrived; once done, when the last did
+        self.first_at: float | None = None  # when its first token arrived, if it has tokens
         self.resent = False
         self.wake_bytes = 1  # how much may gather in the socket before it must be read
         self._head = b""

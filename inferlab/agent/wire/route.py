@@ -28,7 +28,7 @@ def is_loopback(host: str) -> bool:
 class Route:
     def __init__(self, target: Target) -> None:
         url = urlsplit(target.root)
-        secure = url.scheme == "https"
+        secure = self.secure = url.scheme == "https"
         self.api_path = target.api_path
         self.leaves_streams_open = False  # after [DONE]; learnt from the first that it does
         self.host = (url.hostname or "").encode("idna").decode()
