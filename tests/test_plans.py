@@ -89,6 +89,53 @@ async def test_a_gpu_outside_the_table_is_planned_from_what_nvml_says(
     assert (host.gpus[0].capability, host.gpus[0].bus_width_bits) == ("8.9", 192)
 
 
+async def test_the_plan_is_for_the_cards_that_the_engine_would_get(
+    assistant, tmp_path, monkeypatch
+):
+    nvml.fake_gpus(tmp_path, monkeypatch, nvml.T4 | {"used_mib": 12_000}, nvml.L4)
+
+    first = await assistant.plan_deployment(**GEMMA)
+    second = await assistant.plan_deployment(
+        **GEMMA, settings={"env": {"CUDA_VISIBLE_DEVICES": "1"}}
+    )
+    both = await assistant.plan_deployment(**GEMMA, settings={"gpus": 2})
+
+    assert (first.gpu, second.gpu) == ("Tesla T4", "NVIDIA L4")
+    assert {"gpu_in_use", "needs_patch"} <= set(first.codes) - set(second.codes)
+    assert "mixed_gpus" in both.codes and "2 x Tesla T4" in both.summary
+
+
+@pytest.mark.parametrize(
+    ("arguments", "obstacle"),
+    [
+        ({"settings": {"dtype": "bfloat16"}}, "dtype_unsupported"),
+        ({"engine": "mistral.rs"}, "gpu_too_old"),
+    ],
+)
+async def test_a_plan_that_fits_and_would_not_start_says_so(assistant, arguments, obstacle):
+    plan = await assistant.plan_deployment(**GEMMA | arguments, gpu="T4")
+
+    assert f"would not start: see {obstacle}" in plan.summary
+    assert "create_instance" not in plan.next_step
+
+
+@pytest.mark.parametrize("args", [["--max-model-len", "-1"], ["--gpu-memory-utilization", "90"]])
+async def test_a_flag_that_cannot_be_sized_makes_the_fit_unknown(assistant, args):
+    plan = await assistant.plan_deployment(**GEMMA, gpu="L4", settings={"args": args})
+
+    assert plan.fits is None and args[0] in plan.summary
+
+
+async def test_part_of_a_download_is_not_taken_for_the_model(assistant, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(WIDE_HEADS | {"vocab_size": 10**6}))
+    arguments = {"engine": "vllm", "model": str(tmp_path), "gpu": "T4"}
+    from_config = await assistant.plan_deployment(**arguments)
+    with (tmp_path / "model-00001-of-00004.safetensors").open("wb") as shard:
+        shard.truncate(300 * 2**20)
+
+    assert (await assistant.plan_deployment(**arguments)).weights_gib == from_config.weights_gib
+
+
 async def test_no_gpu_is_an_ordinary_answer(assistant, tmp_path, monkeypatch, stand_in, paced):
     nvml.fake_gpus(tmp_path, monkeypatch)
     await assistant.create_instance(**stand_in.arguments())

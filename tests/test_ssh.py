@@ -150,17 +150,31 @@ async def test_the_deadline_holds_with_no_connection(assistant, sshd, stand_in):
     assert (await assistant.get_run(run=run.run)).levels[0].output_tokens == 16
 
 
+async def test_a_machine_with_two_names_is_audited_once(assistant, sshd, stand_in):
+    for name in ("lab-host", "behind-jump"):
+        await assistant.create_instance(**stand_in.arguments(name=name, host=name))
+
+    items = (await assistant.audit_billables())["items"]
+
+    assert sorted((item.instance, item.ours) for item in items) == [
+        ("behind-jump", True),
+        ("lab-host", True),
+    ]
+
+
 async def test_an_unreachable_instance_is_listed_and_only_force_forgets_it(
     assistant, sshd, stand_in
 ):
     await assistant.create_instance(**stand_in.arguments(**ON_HOST, usd_per_hour=1))
     sshd.cut()
 
-    (row,) = (await assistant.list_instances()).instances
+    listed = await assistant.list_instances()
+    (row,) = listed.instances
     refusal = await assistant.refusal("terminate_instance", instance="box")
     forgotten = await assistant.terminate_instance(instance="box", force=True)
 
     assert "unreachable" in row.error and "was not terminated" in refusal
+    assert listed.codes == ["host_unreachable"]
     assert "Nothing was checked" in forgotten.summary
     assert (await assistant.audit_billables()).status == "unknown"
     sshd.start()
@@ -200,7 +214,8 @@ async def test_a_host_that_cannot_be_used_is_named_with_no_prompt_or_hang(
 
 
 @pytest.mark.parametrize(
-    "host", ["-oProxyCommand=touch x", "a b", "a;b", "'a'", "$(a)", "me@-a", "a\nb", "a:port"]
+    "host",
+    ["-oProxyCommand=touch x", "a b", "a;b", "'a'", "$(a)", "me@-a", "a\nb", "a:port", "a:99999"],
 )
 async def test_a_host_is_never_an_option_or_a_command(assistant, stand_in, host):
     refusal = await assistant.refusal("create_instance", **stand_in.arguments(host=host))

@@ -9,7 +9,7 @@ from inferlab.core.plan import Plan
 from inferlab.core.settings import Settings
 from inferlab.lab import inspect
 
-from .arguments import ENGINE, MODEL, EngineSettings, Price, Provider, SshHost
+from .arguments import ENGINE, MODEL, EngineSettings, Provider, SshHost
 from .toolset import Call, Toolset
 
 tools = Toolset()
@@ -27,7 +27,7 @@ def plan_deployment(
     host_ram_gib: Annotated[float | None, Field(gt=0, description="Goes with gpu.")] = None,
     provider: Provider = None,
     host: SshHost = None,
-    usd_per_hour: Price = None,
+    usd_per_hour: Annotated[float | None, Field(description="Shown beside the plan.")] = None,
 ) -> Plan:
     """Whether a model fits a GPU or host, one user's likely speed, what it needs and the exact
     command. Starts nothing. If it does not fit, says what would."""

@@ -52,7 +52,8 @@ _CAUSES = (
 
 def destination(host: str) -> str:
     """`host` as ssh takes it. Nothing that could be read as an option or a command gets through."""
-    if not (match := _DESTINATION.fullmatch(host)):
+    match = _DESTINATION.fullmatch(host)
+    if not match or (match[2] and not 0 < int(match[2][1:]) < 65536):
         raise LabError(
             f"{host[:100]!r} is not an SSH host.",
             "Give host, user@host or user@host:port. Anything more belongs in ~/.ssh/config.",

@@ -210,7 +210,7 @@ def _provide(
         lacks.append("The package that inferlab would install needs an NVIDIA GPU.")
     ours = launcher.package and (settings.binary or settings.runtime)
     install = ", or leave binary and runtime out so that inferlab installs one" if ours else ""
-    raise LabError(" ".join(lacks), f"Install it or check its path{install}.")
+    raise LabError(" ".join(lacks), f"Install or start it, or check its path{install}.")
 
 
 def _docker_problem(host: Host, machine: Machine, *, only: bool) -> str | None:

@@ -5,17 +5,17 @@ import time
 from inferlab.agent.commands import SetDeadline, Start, Stop, WhoHolds
 from inferlab.core.errors import LabError
 from inferlab.core.limits import MAX_TTL_MINUTES
-from inferlab.core.nouns import Deployment, Instance, check_name, check_price, new_id
+from inferlab.core.nouns import Deployment, Instance, check_name, check_price, new_id, one_of_each
 from inferlab.core.results import InstanceList, InstanceResult, Logs
 from inferlab.core.settings import Settings
 from inferlab.hosts.host import UnreachableError
-from inferlab.lab.jobs import JobView
+from inferlab.lab.jobs import JobView, host_unreachable
 from inferlab.lab.lab import ENDPOINT, Lab
 from inferlab.lab.snapshots import Snapshot, details, last_lines, look, read_log, row
 from inferlab.lab.waiting import Wait
 
 DEFAULT_TTL_MINUTES = 60.0
-LOG_CHARS = 5000
+LOG_BYTES = 5000
 MOST_LISTED = 24
 
 
@@ -119,7 +119,11 @@ def list_all(lab: Lab, include_terminated: bool = False) -> InstanceList:
     ended = lab.ledger.ended() if include_terminated else []
     shown = ended[: max(0, MOST_LISTED - len(snapshots))]
     snapshots += [look(lab, instance) for instance in shown]
-    return InstanceList(instances=list(map(row, snapshots)), left_off=len(ended) - len(shown))
+    return InstanceList(
+        instances=list(map(row, snapshots)),
+        left_off=len(ended) - len(shown),
+        findings=one_of_each(host_unreachable(s.unreachable) for s in snapshots if s.unreachable),
+    )
 
 
 def logs(lab: Lab, name: str, lines: int = 40) -> Logs:
@@ -133,7 +137,7 @@ def logs(lab: Lab, name: str, lines: int = 40) -> Logs:
     return Logs(
         instance=name,
         state=snapshot.state,
-        log=last_lines(log, LOG_CHARS, lines),
+        log=last_lines(log, LOG_BYTES, lines),
         findings=findings,
         next_step=f"{snapshot.error or ''} {where}".strip(),
     )

@@ -1,13 +1,9 @@
 """The checks that come before spending. `plan` reports them, and `checked` acts on them."""
 
-from dataclasses import dataclass
-
-from inferlab.agent.commands import ReadFacts
 from inferlab.analysis.sizing import Sizing, size_deployment
-from inferlab.analysis.sizing.setup import TENSOR_PARALLEL_ENGINES
 from inferlab.core.errors import LabError
 from inferlab.core.gpu_checks import ImageCheck
-from inferlab.core.gpus import GPU_NAMES, GpuSpec, gpu_from_facts, gpu_named
+from inferlab.core.gpus import GPU_NAMES, gpu_named
 from inferlab.core.nouns import Finding, check_price
 from inferlab.core.plan import Plan
 from inferlab.core.settings import Settings
@@ -15,21 +11,14 @@ from inferlab.engines.patches import Patch
 from inferlab.engines.patches.turing import TURING
 from inferlab.hosts.host import Host
 from inferlab.lab.deployments import Compiled, compile_deployment, engine_for, planned_launch
+from inferlab.lab.hardware import Hardware, hardware_findings, memory_in_use, named, on_host
 from inferlab.lab.images import image_arch_finding
 from inferlab.lab.lab import Lab
 from inferlab.lab.shapes import shape_of
 
-ARM_GPUS = ("T4G", "GB10")  # sold only beside an Arm CPU
-
-
-@dataclass(frozen=True)
-class Hardware:
-    gpu: GpuSpec | None
-    gpu_count: int
-    architecture: str
-    memory_mib: int | None = None
-    swap_mib: int | None = None
-    host: Host | None = None  # None for a GPU that is only named
+REFUSING = ("does_not_fit", "needs_swap", "image_lacks_arch")
+WOULD_FAIL = {*REFUSING, "would_be_refused", "dtype_unsupported", "kv_dtype_unsupported"}
+WOULD_FAIL |= {"context_too_long", "gpu_too_old", "gpu_in_use"}
 
 
 def plan(
@@ -51,7 +40,10 @@ def plan(
             "A plan is for a named gpu, with host_ram_gib, or for a real host.",
             "Give gpu, or provider and host, and not both.",
         )
-    hardware = _named(gpu, settings, host_ram_gib) if gpu else _of(lab.machine(provider, host))
+    if gpu:
+        hardware = named(gpu, settings, host_ram_gib)
+    else:
+        hardware = on_host(lab.machine(provider, host), engine, settings)
     sizing = _size(lab, hardware, engine, model, settings)
     capability = hardware.gpu.capability if hardware.gpu else None
     patch = _patch(sizing)
@@ -60,7 +52,7 @@ def plan(
         engine,
         model,
         settings,
-        gpu_count=hardware.gpu_count,
+        gpu_count=hardware.present,
         patch=patch,
         capability=capability,
     )
@@ -76,18 +68,18 @@ def plan(
     image_check = _check_image(lab, hardware, image, settings)
     if image_check:
         sizing.findings, image_check.findings = [*image_check.findings, *sizing.findings], []
+    sizing.findings += memory_in_use(hardware)
+    obstacles = [finding.code for finding in sizing.findings if finding.code in WOULD_FAIL]
     return Plan(
         **dict(sizing),
-        summary=_summary(sizing, hardware),
+        summary=_summary(sizing, hardware, obstacles),
         gpu=hardware.gpu.name if hardware.gpu else None,
-        gpu_count=_gpus_in_use(hardware, engine, settings),
+        gpu_count=hardware.in_use,
         usd_per_hour=usd_per_hour,
         runtime=runtime,
         command=command,
         image=image_check,
-        next_step=f"Plan on its host, or name one of: {', '.join(GPU_NAMES)}."
-        if gpu and not gpu_named(gpu)
-        else "These are estimates. Nothing was started; create_instance starts it.",
+        next_step=_next_step(gpu, obstacles),
     )
 
 
@@ -102,13 +94,13 @@ def checked(
 ) -> Compiled:
     """A deployment that is ready to start, patched if it must be, unless it cannot work."""
     engine_for(lab, engine)
-    hardware = _of(host)
+    hardware = on_host(host, engine, settings)
     sizing = _size(lab, hardware, engine, model, settings)
     compiled = compile_deployment(lab, host, instance, engine, model, settings, _patch(sizing))
     image_check = _check_image(lab, hardware, compiled.image, settings)
     findings = [*(image_check.findings if image_check else ()), *sizing.findings]
     for finding in () if skip_fit_check else findings:
-        if finding.code in ("does_not_fit", "needs_swap", "image_lacks_arch"):
+        if finding.code in REFUSING:
             raise LabError(
                 f"{finding.code}: {finding.summary} Nothing was started.",
                 f"{finding.next_step} If this estimate is wrong, skip_fit_check overrides it.",
@@ -120,37 +112,20 @@ def checked(
     return compiled
 
 
-def _named(name: str, settings: Settings, host_ram_gib: float | None) -> Hardware:
-    gpu = gpu_named(name) or GpuSpec(name[:80], None, None, None)
-    architecture = "aarch64" if gpu.name in ARM_GPUS else "x86_64"
-    memory_mib = round(host_ram_gib * 1024) if host_ram_gib else None
-    return Hardware(gpu, settings.gpus or 1, architecture, memory_mib)
-
-
-def _of(host: Host) -> Hardware:
-    facts = host.ask(ReadFacts())
-    gpu = gpu_from_facts(facts.gpus[0], facts.memory_mib) if facts.gpus else None
-    return Hardware(
-        gpu, len(facts.gpus), facts.architecture, facts.memory_mib, facts.swap_mib, host
-    )
-
-
-def _gpus_in_use(hardware: Hardware, engine: str, settings: Settings) -> int:
-    if settings.gpus is not None:
-        return min(settings.gpus, hardware.gpu_count)
-    return min(1, hardware.gpu_count) if engine in TENSOR_PARALLEL_ENGINES else hardware.gpu_count
-
-
 def _size(lab: Lab, hardware: Hardware, engine: str, model: str, settings: Settings) -> Sizing:
-    return size_deployment(
+    sizing = size_deployment(
         shape_of(lab, hardware.host, model, engine),
         engine,
         settings,
         hardware.gpu,
-        gpu_count=_gpus_in_use(hardware, engine, settings),
+        gpu_count=hardware.in_use,
         host_memory_mib=hardware.memory_mib,
         swap_mib=hardware.swap_mib,
     )
+    if hardware.gpu and hardware.gpu.capability is None and sizing.dtype == "bfloat16":
+        sizing.dtype = None  # an old GPU would compute in float16
+    sizing.findings += hardware_findings(hardware, engine, settings)
+    return sizing
 
 
 def _patch(sizing: Sizing) -> Patch | None:
@@ -174,13 +149,21 @@ def _refusal(error: LabError) -> Finding:
     )
 
 
-def _summary(sizing: Sizing, hardware: Hardware) -> str:
-    where = hardware.gpu.name if hardware.gpu else "the CPU"
+def _summary(sizing: Sizing, hardware: Hardware, obstacles: list[str]) -> str:
+    if sizing.fits is False:
+        return f"It does not fit on {hardware}."
+    but = f" As it stands it would not start: see {', '.join(obstacles)}." if obstacles else ""
     if sizing.fits is None:
-        lacking = f" Missing: {'; '.join(sizing.missing)}." if sizing.missing else ""
-        return f"Whether it fits on {where} is unknown.{lacking}"
-    if not sizing.fits:
-        return f"It does not fit on {where}."
+        lacking = f" Missing: {'; '.join(sizing.missing)}." if sizing.missing else " See findings."
+        return f"Whether it fits on {hardware} is unknown.{lacking}{but}"
     low, high = sizing.user_tok_s_low, sizing.user_tok_s_high
     speed = f", at {low:g} to {high:g} tokens a second for one user" if low and high else ""
-    return f"It fits on {where}{speed}."
+    offload = f", with {sizing.cpu_offload_gib:g} GiB in RAM" if sizing.cpu_offload_gib else ""
+    return f"It fits on {hardware}{offload}{speed}.{but}"
+
+
+def _next_step(gpu: str | None, obstacles: list[str]) -> str:
+    if gpu and not gpu_named(gpu):
+        return f"Plan on its host, or name one of: {', '.join(GPU_NAMES)}."
+    then = "Follow the findings, and plan again" if obstacles else "create_instance starts it"
+    return f"These are estimates, and nothing was started. {then}."

@@ -32,16 +32,19 @@ def cancel(lab: Lab, run_id: str, reason: str = "it was cancelled") -> RunResult
 
 def list_all(lab: Lab, limit: int = 20, offset: int = 0) -> RunList:
     ids = lab.runs.ids()
-    rows, unreadable = [], []
+    rows, unreadable, findings = [], [], []
     for run_id in ids[offset : offset + limit]:
         try:
             run = lab.runs.get(run_id)
-            rows.append(_row(run, _status(lab, run)[0]))
+            status, unreachable = _status(lab, run)
+            rows.append(_row(run, status))
+            findings += unreachable
         except LabError as error:  # one bad folder must not hide the others
             unreadable.append(str(error))
     return RunList(
         runs=rows,
         total=len(ids),
+        findings=one_of_each(findings),
         next_offset=offset + limit if ids[offset + limit :] else None,
         next_step=" ".join(unreadable[:3]) or None,
     )
@@ -151,5 +154,5 @@ def _explain_failure(lab: Lab, run: Run, status: Status | None, result: RunResul
         log, causes = snapshots.read_log(lab, snapshot)
         if why := snapshots.why_it_ended(snapshot.status):
             result.error = f"{result.error} {why}"
-            result.log_tail = snapshots.last_lines(log, snapshots.TAIL_CHARS) or None
+            result.log_tail = snapshots.last_lines(log, snapshots.TAIL_BYTES) or None
             result.findings = one_of_each([*causes, *result.findings])

@@ -74,8 +74,10 @@ def _shards(path: str) -> list[str]:
 def _weight_sizes(files: dict[str, int]) -> list[int]:
     """A repository may hold the weights twice: Mistral's do, and so do those with `original/`."""
     for pattern in (r"model(-\d+-of-\d+)?\.safetensors", r"[^/]+\.safetensors"):
-        if sizes := [size for path, size in files.items() if re.fullmatch(pattern, path)]:
-            return sizes
+        if found := {path: size for path, size in files.items() if re.fullmatch(pattern, path)}:
+            counts = [int(n) for path in found for n in re.findall(r"-of-(\d+)\.", path)]
+            # Part of a download says nothing of the whole, and the config does.
+            return [] if len(found) < max(counts, default=0) else list(found.values())
     return []
 
 

@@ -19,7 +19,7 @@ from inferlab.lab.jobs import JobView, host_unreachable
 from inferlab.lab.lab import ENDPOINT, Lab
 
 START_GRACE_S = 15.0  # between a deployment's row and its job
-TAIL_CHARS = 1500
+TAIL_BYTES = 1500
 LINE_CHARS = 300
 AT_DEADLINE = "The instance reached its deadline."
 
@@ -143,7 +143,7 @@ def details(lab: Lab, snapshot: Snapshot) -> InstanceResult:
         startup=deployment.startup,
         runtime=deployment.runtime,
         command=deployment.command,
-        log_tail=last_lines(log, TAIL_CHARS) or None,
+        log_tail=last_lines(log, TAIL_BYTES) or None,
         findings=one_of_each([*causes, *deployment_findings(deployment)]),
         next_step=_next_step(snapshot),
     )
@@ -164,11 +164,11 @@ def read_log(lab: Lab, snapshot: Snapshot) -> tuple[str, list[Finding]]:
     return log, diagnose(log)
 
 
-def last_lines(log: str, most_chars: int, most_lines: int = 1000) -> str:
+def last_lines(log: str, most_bytes: int, most_lines: int = 1000) -> str:
     kept: list[str] = []
     for line in reversed(log.splitlines()):
         line = line[:LINE_CHARS] + ("..." if line[LINE_CHARS:] else "")
-        if (most_chars := most_chars - len(line) - 2) < 0 or len(kept) == most_lines:
+        if (most_bytes := most_bytes - len(line.encode()) - 2) < 0 or len(kept) == most_lines:
             break
         if line.strip():
             kept.append(line)

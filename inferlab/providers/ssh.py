@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 from inferlab.core.errors import LabError
@@ -38,7 +39,10 @@ class SshProvider:
             if instance.ended_at is None or time.time() - instance.ended_at < REMEMBERED_S:
                 by_host.setdefault(instance.host or "", []).append(instance)
         with ThreadPoolExecutor(HOSTS_AT_ONCE) as threads:
-            return sum(threads.map(self._survey, by_host.values()), Survey())
+            found = sum(threads.map(self._survey, by_host.values()), Survey())
+        # One machine can have several names, and each shows all of its engines.
+        once = {item.id: item for item in sorted(found.items, key=lambda item: item.ours)}
+        return replace(found, items=list(once.values()))
 
     def _survey(self, instances: list[Instance]) -> Survey:
         priced = max(instances, key=lambda instance: instance.usd_per_hour or 0)

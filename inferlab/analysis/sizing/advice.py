@@ -90,7 +90,9 @@ def setup_findings(setup: Setup) -> Iterator[Finding]:
             capability="7.5",
         )
     if gpu and gpu.assumed:
-        yield _finding("gpu_assumed", gpu.assumed, "Name the exact card if it is another.")
+        yield _finding(
+            "gpu_assumed", gpu.assumed, "If it is another, name it exactly or plan on its host."
+        )
     if gpu and gpu.at_least(8) is False and setup.dtype == "bfloat16":
         outcome = "vLLM refuses to start" if setup.engine == "vllm" else "it fails or is emulated"
         yield _finding(

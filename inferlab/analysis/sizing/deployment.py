@@ -22,6 +22,9 @@ FORMATS = {
 PROCESS_BYTES = 1 * GIB  # the least that an engine's own code and buffers take in RAM
 # Flags that change the size or the place of the weights, in ways that are not worked out here.
 _REQUANTISING = ("--quantization", "--quant", "--isq", "-q", "--torchao-config")
+_NUMERIC_FLAGS = dict.fromkeys(
+    ("--gpu-memory-utilization", "--mem-fraction-static", "--pa-memory-fraction"), 1
+) | dict.fromkeys(("--max-model-len", "--context-length", "--tensor-parallel-size", "-tp"), 2**31)
 _RESHAPING = ("--override-tensor", "-ot", "--rpc", "--hf-overrides", "--config", "--nnodes")
 
 
@@ -91,6 +94,9 @@ def _unsized_flag(setup: Setup) -> str | None:
 
 
 def _place(setup: Setup) -> Placement:
+    for name, most in _NUMERIC_FLAGS.items():
+        if setup.has(name) and not 0 < (setup.number(name) or 0) <= most:
+            return Placement(None, "", missing=f"what the engine makes of the value of {name}")
     if (element_bytes := setup.kv_element_bytes) is None:
         return Placement(None, "", missing=f"the size of the KV type {setup.kv_dtypes[0][:40]!r}")
     if setup.shape.heads % setup.tensor_parallel:

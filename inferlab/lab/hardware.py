@@ -1,0 +1,97 @@
+"""What a plan is for: a GPU that is only named, or the cards that an engine would get on a host."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from inferlab.agent.commands import ReadFacts
+from inferlab.agent.gpus import Gpu
+from inferlab.analysis.sizing.setup import TENSOR_PARALLEL_ENGINES
+from inferlab.core.gpus import GpuSpec, gpu_from_facts, gpu_named
+from inferlab.core.nouns import Finding
+from inferlab.core.settings import Settings
+from inferlab.hosts.host import Host
+
+ARM_GPUS = ("T4G", "GB10")  # sold only beside an Arm CPU
+OLDEST_CAPABILITY = {"vllm": (7, 5), "sglang": (7, 5), "mistral.rs": (8, 0)}  # of default builds
+IN_USE_SHARE = 0.08  # what vLLM leaves by default; a desktop takes less
+
+
+@dataclass(frozen=True)
+class Hardware:
+    gpu: GpuSpec | None  # the smallest of those in use
+    in_use: int
+    present: int
+    architecture: str
+    memory_mib: int | None = None
+    swap_mib: int | None = None
+    host: Host | None = None
+    cards: list[Gpu] = field(default_factory=list)  # those in use, on a real host
+
+    def __str__(self) -> str:
+        if self.gpu is None:
+            return "the CPU"
+        return self.gpu.name if self.in_use == 1 else f"{self.in_use} x {self.gpu.name}"
+
+
+def named(name: str, settings: Settings, host_ram_gib: float | None) -> Hardware:
+    gpu = gpu_named(name) or GpuSpec(name[:80], None, None, None)
+    architecture = "aarch64" if gpu.name in ARM_GPUS else "x86_64"
+    memory_mib = round(host_ram_gib * 1024) if host_ram_gib else None
+    count = 1 if settings.gpus is None else settings.gpus
+    return Hardware(gpu if count else None, count, count, architecture, memory_mib)
+
+
+def on_host(host: Host, engine: str, settings: Settings) -> Hardware:
+    facts = host.ask(ReadFacts())
+    cards = facts.gpus
+    visible = settings.env.get("CUDA_VISIBLE_DEVICES")
+    if visible is not None and "GPU-" not in visible:
+        by_index = {str(index): card for index, card in enumerate(cards)}
+        cards = [by_index[n] for n in visible.replace(" ", "").split(",") if n in by_index]
+    only_one = settings.gpus is None and engine in TENSOR_PARALLEL_ENGINES
+    cards = cards[: 1 if only_one else settings.gpus]
+    smallest = min(cards, key=lambda card: card.memory_mib or 0, default=None)
+    return Hardware(
+        gpu=gpu_from_facts(smallest, facts.memory_mib) if smallest else None,
+        in_use=len(cards),
+        present=len(facts.gpus),
+        architecture=facts.architecture,
+        memory_mib=facts.memory_mib,
+        swap_mib=facts.swap_mib,
+        host=host,
+        cards=cards,
+    )
+
+
+def hardware_findings(hardware: Hardware, engine: str, settings: Settings) -> Iterator[Finding]:
+    gpu, oldest = hardware.gpu, OLDEST_CAPABILITY.get(engine)
+    if gpu and len(names := sorted({card.name for card in hardware.cards})) > 1:
+        yield Finding(
+            code="mixed_gpus",
+            summary=f"The GPUs differ, and each was sized as the smallest, a {gpu.name}.",
+            evidence={"gpus": names},
+            next_step="Choose cards with CUDA_VISIBLE_DEVICES in env, and set CUDA_DEVICE_ORDER "
+            "to PCI_BUS_ID so that it counts them as inspect_host does.",
+        )
+    default_build = not (settings.binary or settings.image or settings.version)
+    if gpu and oldest and default_build and gpu.at_least(*oldest) is False:
+        yield Finding(
+            code="gpu_too_old",
+            summary=f"The default build of {engine} starts at capability {oldest[0]}.{oldest[1]}, "
+            f"and {gpu.name} is {gpu.capability}.",
+            evidence={"capability": gpu.capability},
+            next_step="Use llama.cpp, or name a build of your own as image or binary.",
+        )
+
+
+def memory_in_use(hardware: Hardware) -> Iterator[Finding]:
+    for card in hardware.cards:
+        if card.memory_mib and (card.used_mib or 0) > IN_USE_SHARE * card.memory_mib:
+            yield Finding(
+                code="gpu_in_use",
+                summary=f"{card.used_mib:,} of the {card.name}'s {card.memory_mib:,} MiB are in "
+                "use. The plan is for an empty GPU.",
+                evidence={"used_mib": card.used_mib},
+                next_step="inspect_host shows who holds it. Stop that first.",
+            )
+            return
