@@ -61,7 +61,6 @@ class Observed(Value):
     context: int | None = None
     kv_dtype: str | None = optional()
     vector_instructions: list[str] | None = optional()
-    served_model: str | None = optional()
 
     def over(self, other: "Observed") -> "Observed":
         """These values, with the gaps filled from `other`."""

@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import ipaddress
 import os
 import re
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ import httpx
 import msgspec
 
 from inferlab.agent.files import write_atomically
+from inferlab.agent.wire.route import is_loopback
 
 DOCKER_HUB = "registry-1.docker.io"
 # With fewer, an OCI index is a 404 and a Docker list silently becomes its amd64 entry.
@@ -56,13 +56,6 @@ class ImageName:
     @property
     def on_loopback(self) -> bool:
         return is_loopback(re.sub(r":\d+$", "", self.host).strip("[]"))
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def offline_switch() -> str | None:

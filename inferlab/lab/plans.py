@@ -65,7 +65,7 @@ def plan(
         else:
             command, image = exact.deployment.command or command, exact.image
             runtime = exact.deployment.runtime.kind if exact.deployment.runtime else runtime
-    image_check = _check_image(lab, hardware, image, settings)
+    image_check = _check_image(lab, hardware, image)
     if image_check:
         sizing.findings, image_check.findings = [*image_check.findings, *sizing.findings], []
     sizing.findings += memory_in_use(hardware)
@@ -97,7 +97,7 @@ def checked(
     hardware = on_host(host, engine, settings)
     sizing = _size(lab, hardware, engine, model, settings)
     compiled = compile_deployment(lab, host, instance, engine, model, settings, _patch(sizing))
-    image_check = _check_image(lab, hardware, compiled.image, settings)
+    image_check = _check_image(lab, hardware, compiled.image)
     findings = [*(image_check.findings if image_check else ()), *sizing.findings]
     for finding in () if skip_fit_check else findings:
         if finding.code in REFUSING:
@@ -132,10 +132,8 @@ def _patch(sizing: Sizing) -> Patch | None:
     return TURING if sizing.needs_patch else None
 
 
-def _check_image(
-    lab: Lab, hardware: Hardware, image: str | None, settings: Settings
-) -> ImageCheck | None:
-    if image is None or hardware.gpu is None or settings.gpus == 0:
+def _check_image(lab: Lab, hardware: Hardware, image: str | None) -> ImageCheck | None:
+    if image is None or hardware.gpu is None:
         return None
     return image_arch_finding(image, hardware.architecture, hardware.gpu.capability, lab.cache)
 

@@ -24,9 +24,9 @@ def get(lab: Lab, wait: Wait, run_id: str) -> RunResult:
     return _result(lab, run)
 
 
-def cancel(lab: Lab, run_id: str, reason: str = "it was cancelled") -> RunResult:
+def cancel(lab: Lab, run_id: str) -> RunResult:
     run = lab.runs.get(run_id)
-    lab.host(run.instance).ask(Stop(run.folder, reason))
+    lab.host(run.instance).ask(Stop(run.folder, "it was cancelled"))
     return _result(lab, run)
 
 
