@@ -25,6 +25,8 @@ CLOSED_WORLD = {
     "AWS_SECRET_ACCESS_KEY": "testing",
     "AWS_SESSION_TOKEN": "testing",
     "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
     "GOOGLE_APPLICATION_CREDENTIALS": os.devnull,
     "NO_GCE_CHECK": "true",
     "DO_NOT_TRACK": "1",

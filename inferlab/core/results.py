@@ -197,13 +197,15 @@ class RunList(Result):
 
 
 class Billable(Value):
-    kind: Literal["engine", "orphaned_engine"]
+    kind: str  # such as engine, orphaned_engine, machine, service or volume
     id: str
     provider: str
     instance: str | None
     ours: bool
     detail: str
+    region: str | None = optional()
     usd_per_hour: float | None = None
+    usd_per_month: float | None = optional()
     deadline: str | None = None
 
 

@@ -1,9 +1,11 @@
 """`config.toml`: what only the user may allow. No tool writes to it."""
 
 import difflib
+import math
 import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from pydantic import Field, ValidationError, model_validator
 
@@ -13,7 +15,9 @@ from inferlab.core.text_files import read_text
 
 KEY_PREFIX = "INFERLAB_KEY_"
 LISTS = ("allowed_env", "allowed_binaries")
-KEYS = (*LISTS, "allow_remote_code", "engines")
+KEYS = (*LISTS, "allow_remote_code", "engines", "budget_usd", "aws")
+
+Table = TypeVar("Table", bound=Input)
 
 
 class OwnEngine(Input):
@@ -34,6 +38,18 @@ class OwnEngine(Input):
         return self
 
 
+class AwsConfig(Input):
+    """[aws]. What is left out is what `inferlab setup aws` makes."""
+
+    region: str | None = None
+    # These three belong to `region`.
+    subnets: list[str] = []
+    security_group: str | None = None
+    bucket: str | None = None
+    instance_profile: str | None = None
+    hf_token_secret: str | None = None  # its name in Secrets Manager
+
+
 @dataclass(frozen=True)
 class Config:
     path: Path
@@ -41,6 +57,8 @@ class Config:
     allowed_binaries: tuple[str, ...] = ()
     allow_remote_code: bool = False
     engines: dict[str, OwnEngine] = field(default_factory=dict)
+    budget_usd: float = 0.0
+    aws: AwsConfig | None = None
 
     def check_variable(self, name: str) -> None:
         """Refuse a variable that a prompt could use to send some other secret to a URL."""
@@ -84,20 +102,40 @@ def load_config(path: Path) -> Config:
             raise unknown(f"key in {path}", key, KEYS)
     variables, binaries = (_strings(path, key, found.get(key, [])) for key in LISTS)
     engines = _engines(path, found.get("engines", {}))
-    return Config(path, variables, binaries, found.get("allow_remote_code") is True, engines)
+    return Config(
+        path,
+        variables,
+        binaries,
+        found.get("allow_remote_code") is True,
+        engines,
+        _budget(path, found.get("budget_usd", 0)),
+        _table(path, "aws", AwsConfig, found["aws"]) if "aws" in found else None,
+    )
+
+
+def _budget(path: Path, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
+        raise LabError(
+            f"budget_usd in {path} is not a number of dollars.",
+            "Write it as budget_usd = 20, with no quotes or currency sign.",
+        )
+    return float(value)
 
 
 def _engines(path: Path, tables: object) -> dict[str, OwnEngine]:
     if not isinstance(tables, dict):
         raise LabError(f"engines in {path} is not a table.", "Write [engines.NAME] above each.")
-    engines = {}
-    for name, table in tables.items():
-        try:
-            engines[name] = OwnEngine.model_validate(table)
-        except ValidationError as error:
-            cause = f"[engines.{name}] in {path}: {invalid(error).cause}"
-            raise LabError(cause, "Correct that table.") from error
-    return engines
+    return {name: _table(path, f"engines.{name}", OwnEngine, t) for name, t in tables.items()}
+
+
+def _table(path: Path, name: str, kind: type[Table], table: object) -> Table:
+    try:
+        return kind.model_validate(table)
+    except ValidationError as error:
+        cause, cure = f"[{name}] in {path}: {invalid(error).cause}", "Correct that table."
+        if isinstance(table, dict) and (astray := [key for key in table if key in KEYS]):
+            cure = f"Move {astray[0]} to the top of the file, above every [table]."
+        raise LabError(cause, cure) from error
 
 
 def _strings(path: Path, key: str, value: object) -> tuple[str, ...]:

@@ -1,0 +1,88 @@
+"""AWS's errors in plain words, each with its cure."""
+
+from botocore import exceptions as boto
+
+from inferlab.core.errors import LabError
+
+SIGN_IN = "Sign in with `aws login` or `aws sso login`, or set AWS_PROFILE where inferlab runs."
+NO_CAPACITY = {"InsufficientInstanceCapacity", "InsufficientCapacity", "UnfulfillableCapacity"}
+NO_CAPACITY |= {"Unsupported"}  # the type is not sold in that zone
+_EXPIRED = {"ExpiredToken", "ExpiredTokenException", "RequestExpired", "TokenRefreshRequired"}
+_REJECTED = {"AuthFailure", "InvalidClientTokenId", "UnrecognizedClientException"}
+_REJECTED |= {"InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken"}
+_DENIED = {"UnauthorizedOperation", "AccessDenied", "AccessDeniedException", "403"}
+_THROTTLED = {"RequestLimitExceeded", "Throttling", "ThrottlingException", "SlowDown"}
+_THROTTLED |= {"TooManyRequestsException"}
+_NO_QUOTA = {"VcpuLimitExceeded": "on-demand", "MaxSpotInstanceCountExceeded": "spot"}
+_ACCOUNT = {"PendingVerification", "OptInRequired", "Blocked"}
+NO_DEFAULT_VPC = (
+    "Make one with `aws ec2 create-default-vpc`, or give subnets and security_group under [aws] "
+    "in config.toml."
+)
+
+
+class AwsError(LabError):
+    def __init__(self, cause: str, next_step: str, code: str, *, refused: bool = True) -> None:
+        super().__init__(cause, next_step)
+        self.code = code
+        self.refused = refused  # if not, the call may have been carried out
+
+    @property
+    def denied(self) -> bool:
+        return self.code in _DENIED
+
+
+def translated(error: Exception, action: str, region: str) -> AwsError:
+    """`action` is as a policy names it, such as ec2:RunInstances."""
+    kind = type(error).__name__
+    if isinstance(error, boto.ClientError):
+        return _answered(error, action, region)
+    if isinstance(error, boto.NoCredentialsError | boto.PartialCredentialsError):
+        return AwsError("No AWS credentials were found.", SIGN_IN, kind)
+    if isinstance(error, boto.ProfileNotFound | boto.ConfigParseError | boto.ConfigNotFound):
+        return AwsError(f"AWS's settings cannot be used: {error}.", "Correct AWS_PROFILE.", kind)
+    if isinstance(error, boto.MissingDependencyException):
+        return AwsError(f"{error}", "Install botocore[crt] beside inferlab.", kind)
+    if any(word in kind for word in ("Token", "Credential", "SSO", "Login")):
+        return AwsError(f"The AWS sign-in has expired or cannot be read: {error}.", SIGN_IN, kind)
+    if isinstance(error, boto.ParamValidationError | boto.InvalidRegionError):
+        return AwsError(f"{action} was not sent: {error}.", "Correct that value.", kind)
+    return AwsError(
+        f"AWS gave no usable answer to {action} in {region} ({kind}).",
+        "Check the network and the region's name, then try again.",
+        kind,
+        refused=False,
+    )
+
+
+def _answered(error: boto.ClientError, action: str, region: str) -> AwsError:
+    code = error.response.get("Error", {}).get("Code", "")
+    # A denial ends with a long encoded blob.
+    said = error.response.get("Error", {}).get("Message", "").partition("Encoded auth")[0]
+    said = said.strip().rstrip(".")[:300]
+    if code in _EXPIRED:
+        return AwsError("The AWS credentials have expired.", SIGN_IN, code)
+    if code in _REJECTED:
+        cure = f"{SIGN_IN} A region that the account has not enabled gives this too."
+        return AwsError(f"AWS rejects these credentials in {region} ({code}).", cure, code)
+    if code in _DENIED:
+        cure = "`inferlab setup aws --policy` prints the policy that inferlab needs."
+        return AwsError(f"These credentials are denied {action} in {region}.", cure, code)
+    if code in _THROTTLED:
+        cause = f"AWS is throttling {action} in {region}, even after retries."
+        return AwsError(cause, "Wait a minute and repeat the call.", code)
+    if code in _NO_QUOTA:
+        cause = f"The account's {_NO_QUOTA[code]} vCPU quota in {region} has no room for it."
+        return AwsError(cause, "check_quotas shows the limit and how to raise it.", code)
+    if code in NO_CAPACITY:
+        cure = "Try later, another type or region, or on demand in place of spot."
+        return AwsError(f"AWS has no capacity for it: {said}.", cure, code)
+    if code == "VPCIdNotSpecified":
+        return AwsError(f"The account has no default VPC in {region}.", NO_DEFAULT_VPC, code)
+    if code in _ACCOUNT:
+        return AwsError(f"The account cannot do this yet: {said}.", "See the AWS console.", code)
+    status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
+    cure = "Correct that and try again." if status < 500 else "Repeat the call."
+    return AwsError(
+        f"{action} failed in {region}: {code}: {said}.", cure, code, refused=status < 500
+    )
