@@ -25,7 +25,7 @@ class GpuSpec:
 
 
 # Memory is from published nvidia-smi output and bandwidth from NVIDIA's data sheets, except where
-# a row says otherwise. After each GPU come its other names, among them the driver's.
+# a row says otherwise. After each GPU come its other names, the driver's and EC2's.
 _TABLE: tuple[tuple[GpuSpec, tuple[str, ...]], ...] = (
     (GpuSpec("T4", "7.5", 15_360, 320), ()),  # EC2's API says 16,384, and CUDA 14,913
     (GpuSpec("T4G", "7.5", 15_360, 320), ()),  # 277 GB/s measured
@@ -44,7 +44,7 @@ _TABLE: tuple[tuple[GpuSpec, tuple[str, ...]], ...] = (
     (GpuSpec("RTX 4090", "8.9", 24_564, 1008), ()),
     (GpuSpec("RTX 5060 Ti 16GB", "12.0", 16_311, 448), ()),
     (GpuSpec("RTX 5090", "12.0", 32_607, 1792), ()),  # bandwidth not checked against a data sheet
-    (GpuSpec("RTX PRO 6000 Server", "12.0", 97_887, 1597), ()),
+    (GpuSpec("RTX PRO 6000 Server", "12.0", 97_887, 1597), ("RTX PRO Server 6000",)),
     (GpuSpec("RTX PRO 6000 Workstation", "12.0", 97_887, 1792), ()),
     # nvidia-smi shows no memory. This is the nominal 128 GB, until a host says what it has.
     (GpuSpec("GB10", "12.1", 122_070, 273, unified_memory=True), ("DGX Spark",)),
