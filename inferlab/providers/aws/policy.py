@@ -1,0 +1,166 @@
+"""The IAM and bucket policies, as plain data. Nothing here calls AWS."""
+
+from typing import Any
+
+from inferlab.providers.aws import names
+from inferlab.store.config import AwsConfig
+
+Policy = dict[str, Any]
+
+TOKEN_SECRET = "inferlab/hf-token"  # the name that --hf-token-env stores it under
+SSM_AGENT_POLICY = "arn:aws:iam::aws:policy/AmazonSSMManagedInstanceCore"
+
+_TO_PLAN_AND_WATCH = [
+    "ec2:DescribeAvailabilityZones",
+    "ec2:DescribeImages",
+    "ec2:DescribeInstanceTypeOfferings",
+    "ec2:DescribeInstanceTypes",
+    "ec2:DescribeInstances",
+    "ec2:DescribeSecurityGroups",
+    "ec2:DescribeSpotPriceHistory",
+    "ec2:DescribeSubnets",
+    "ec2:DescribeVolumes",
+    "ec2:GetSpotPlacementScores",
+    "pricing:GetProducts",
+    "servicequotas:GetAWSDefaultServiceQuota",
+    "servicequotas:GetServiceQuota",
+    "ssm:GetCommandInvocation",
+    "sts:GetCallerIdentity",
+]
+_TO_AUDIT = [
+    "ec2:DescribeAddresses",
+    "ec2:DescribeCapacityReservations",
+    "ec2:DescribeFleets",
+    "ec2:DescribeHosts",
+    "ec2:DescribeNatGateways",
+    "ec2:DescribeRegions",
+    "ec2:DescribeSnapshots",
+    "ec2:DescribeSpotFleetRequests",
+    "ec2:DescribeSpotInstanceRequests",
+    "ec2:DescribeVpcEndpoints",
+    "ecr:DescribeImages",
+    "ecr:DescribeRepositories",
+    "logs:DescribeLogGroups",
+    "s3:ListAllMyBuckets",
+    "secretsmanager:ListSecrets",
+]
+
+
+def operator_policy(config: AwsConfig | None = None, account: str = "*") -> Policy:
+    """The least that every tool needs, in any region. `inferlab setup aws` itself needs more."""
+    config = config or AwsConfig()
+    profile = config.instance_profile or names.ROLE
+    buckets = [f"arn:aws:s3:::{b}" for b in (names.bucket_name(account, "*"), config.bucket) if b]
+    secret = config.hf_token_secret or TOKEN_SECRET
+    secret = secret if secret.startswith("arn:") else _secret_pattern(account, secret)
+
+    def ec2(*kinds: str) -> list[str]:
+        return [f"arn:aws:ec2:*:{account}:{kind}/*" for kind in kinds]
+
+    return _policy(
+        _allow("PlanAndWatch", _TO_PLAN_AND_WATCH, ["*"]),
+        _allow("Audit", _TO_AUDIT, ["*"]),
+        _allow(
+            "FindTheImage",
+            ["ssm:GetParameter"],
+            ["arn:aws:ssm:*::parameter/aws/service/deeplearning/*"],
+        ),
+        _allow(
+            "LaunchOnlyWithOurTag",
+            ["ec2:RunInstances"],
+            ec2("instance", "volume"),
+            {f"aws:RequestTag/{names.OURS}": "true"},
+        ),
+        _allow(
+            "LaunchFrom",
+            ["ec2:RunInstances"],
+            [
+                "arn:aws:ec2:*::image/*",
+                "arn:aws:ec2:*::snapshot/*",
+                "arn:aws:ec2:*:*:subnet/*",  # a shared VPC's belong to another account
+                *ec2("security-group", "network-interface", "spot-instances-request"),
+            ],
+        ),
+        _allow("TagAtLaunch", ["ec2:CreateTags"], ec2("*"), {"ec2:CreateAction": "RunInstances"}),
+        _allow(
+            "EndOnlyOurs",
+            ["ec2:DeleteVolume", "ec2:GetConsoleOutput", "ec2:TerminateInstances"],
+            ec2("instance", "volume"),
+            {f"aws:ResourceTag/{names.OURS}": "true"},
+        ),
+        _allow("RunScripts", ["ssm:SendCommand"], ["arn:aws:ssm:*::document/AWS-RunShellScript"]),
+        _allow(
+            "RunOnlyOnOurs",
+            ["ssm:SendCommand"],
+            ec2("instance"),
+            {f"ssm:resourceTag/{names.OURS}": "true"},
+        ),
+        _allow(
+            "FindTheProfile",
+            ["iam:GetInstanceProfile"],
+            [f"arn:aws:iam::{account}:instance-profile/{profile}"],
+        ),
+        _allow(
+            "PassTheRole",
+            ["iam:PassRole"],
+            [f"arn:aws:iam::{account}:role/{profile}"],
+            {"iam:PassedToService": "ec2.amazonaws.com"},
+        ),
+        _allow(
+            "FirstSpotLaunch",
+            ["iam:CreateServiceLinkedRole"],
+            [f"arn:aws:iam::{account}:role/aws-service-role/spot.amazonaws.com/*"],
+            {"iam:AWSServiceName": "spot.amazonaws.com"},
+        ),
+        _allow("FindTheToken", ["secretsmanager:DescribeSecret"], [secret]),
+        _allow("ListFiles", ["s3:GetBucketTagging", "s3:ListBucket"], buckets),
+        _allow(
+            "MoveFiles",
+            ["s3:DeleteObject", "s3:GetObject", "s3:PutObject"],
+            [f"{bucket}/*" for bucket in buckets],
+        ),
+    )
+
+
+def machine_policy(bucket: str, secret_arn: str | None) -> Policy:
+    """What a machine may do in one region, besides SSM_AGENT_POLICY."""
+    agent, instances = (f"arn:aws:s3:::{bucket}/{folder}/*" for folder in ("agent", "instances"))
+    token = [secret_arn] if secret_arn else []
+    return _policy(
+        _allow("ReadJobs", ["s3:GetObject"], [agent, instances]),
+        _allow("WriteResults", ["s3:PutObject"], [instances]),
+        *(_allow("ReadTheToken", ["secretsmanager:GetSecretValue"], [arn]) for arn in token),
+    )
+
+
+def trust_in_ec2() -> Policy:
+    principal = {"Service": "ec2.amazonaws.com"}
+    return _policy({"Effect": "Allow", "Principal": principal, "Action": "sts:AssumeRole"})
+
+
+def tls_only(bucket: str) -> Policy:
+    return _policy(
+        {
+            "Sid": "TlsOnly",
+            "Effect": "Deny",
+            "Principal": "*",
+            "Action": "s3:*",
+            "Resource": [f"arn:aws:s3:::{bucket}", f"arn:aws:s3:::{bucket}/*"],
+            "Condition": {"Bool": {"aws:SecureTransport": "false"}},
+        }
+    )
+
+
+def _secret_pattern(account: str, name: str) -> str:
+    return f"arn:aws:secretsmanager:*:{account}:secret:{name}-??????"  # AWS adds six characters
+
+
+def _policy(*statements: Policy) -> Policy:
+    return {"Version": "2012-10-17", "Statement": list(statements)}
+
+
+def _allow(
+    name: str, actions: list[str], resources: list[str], only_if: dict[str, str] | None = None
+) -> Policy:
+    statement = {"Sid": name, "Effect": "Allow", "Action": actions, "Resource": resources}
+    return statement | ({"Condition": {"StringEquals": only_if}} if only_if else {})
