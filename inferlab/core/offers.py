@@ -36,11 +36,11 @@ class MachineType:
 
 
 class Measured(Value):
-    """The fastest sound level of any finished run on a type, at the type's present prices."""
+    """The fastest level with no failed request, of a type's finished runs, at today's prices."""
 
     usd_per_mtok: float | None
     spot_usd_per_mtok: float | None
-    output_tok_s: float
+    output_tok_s: float | None
     users: int | None
     run: str
     engine: str
@@ -61,6 +61,8 @@ class Offer(Value):
     memory_mib: int
     architecture: str
     fits: bool | None = None
+    gpus_needed: int | None = optional(description="Set gpus to this.")
+    cpu_offload_gib: float | None = optional()
     extra_work: list[ExtraWork] = optional([])
     measured: Measured | None = optional()
 
@@ -72,7 +74,7 @@ class Offers(Result):
     spot_priced_at: str | None
     offers: list[Offer]
     total: int
-    next_offset: int | None
+    next_offset: int | None = None
     notes: list[str] = []
 
 

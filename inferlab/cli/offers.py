@@ -1,0 +1,47 @@
+"""The commands that look at what a cloud sells."""
+
+from typing import Annotated
+
+from typer import Option
+
+from inferlab.cli.runner import command
+from inferlab.core.results import Result
+from inferlab.lab.lab import Lab
+
+Cloud = Annotated[str, Option(help="A cloud.")]
+Region = Annotated[str | None, Option(help="Default: that of config.toml, or the cloud's own.")]
+
+
+@command("offers")
+def offers(
+    lab: Lab,
+    provider: Cloud = "aws",
+    region: Region = None,
+    model: Annotated[str | None, Option(help="Say where this model fits.")] = None,
+    engine: Annotated[str, Option(help="The engine that fit and extra work are for.")] = "vllm",
+    gpu: Annotated[str | None, Option(help="Only this GPU, such as L4.")] = None,
+    only_fitting: Annotated[
+        bool, Option("--only-fitting", help="Leave out what cannot hold the model.")
+    ] = False,
+) -> Result:
+    """List a cloud's GPU machines, cheapest first."""
+    from inferlab.lab.offers import list_offers
+
+    return list_offers(
+        lab, provider, region, engine=engine, model=model, gpu=gpu, only_fitting=only_fitting
+    )
+
+
+@command("quotas")
+def quotas(
+    lab: Lab,
+    provider: Cloud = "aws",
+    region: Region = None,
+    instance_type: Annotated[
+        str | None, Option(help="Say how many would fit, and the odds of spot by zone.")
+    ] = None,
+) -> Result:
+    """Show a cloud account's GPU quotas, and how to raise them."""
+    from inferlab.lab.offers import check_quotas
+
+    return check_quotas(lab, provider, region, instance_type)

@@ -1,0 +1,54 @@
+"""Tools that look at what a cloud sells."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from inferlab.core.offers import Offers, Quotas
+
+from .toolset import Call, Toolset
+from .trim import MOST_BYTES
+
+PAGE_BYTES = MOST_BYTES - 1000  # the rest is for what is billing
+
+tools = Toolset()
+
+
+@tools(read_only=True, open_world=True)
+def list_offers(
+    call: Call,
+    provider: Annotated[str, Field(description="A cloud.")] = "aws",
+    region: Annotated[str | None, Field(description="Default: the user's.")] = None,
+    model: Annotated[str | None, Field(description="Says where it fits.")] = None,
+    engine: Annotated[str, Field(description="Fit and extra work are for this.")] = "vllm",
+    gpu: Annotated[str | None, Field(description="Only this GPU, such as L4.")] = None,
+    only_fitting: Annotated[bool, Field(description="Omit what cannot hold model.")] = False,
+    offset: Annotated[int, Field(ge=0, description="The last page's next_offset.")] = 0,
+) -> Offers:
+    """A cloud's GPU machines, cheapest first: on-demand and spot prices, extra install work, and
+    measured cost per token where runs exist."""
+    from inferlab.lab import offers
+
+    page = offers.list_offers(
+        call.lab, provider, region, engine=engine, model=model, gpu=gpu, only_fitting=only_fitting
+    )
+    page.offers = page.offers[offset:]
+    while len(page.offers) > 1 and len(page.model_dump_json().encode()) > PAGE_BYTES:
+        page.offers.pop()
+        page.next_offset = offset + len(page.offers)
+    return page
+
+
+@tools(read_only=True, open_world=True)
+def check_quotas(
+    call: Call,
+    provider: Annotated[str, Field(description="A cloud.")] = "aws",
+    region: Annotated[str | None, Field(description="Default: the user's.")] = None,
+    instance_type: Annotated[
+        str | None, Field(description="Adds how many would fit, and spot odds by zone.")
+    ] = None,
+) -> Quotas:
+    """A cloud account's GPU quotas: limit, use, headroom and how to raise them."""
+    from inferlab.lab import offers
+
+    return offers.check_quotas(call.lab, provider, region, instance_type)
