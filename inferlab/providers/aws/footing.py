@@ -81,7 +81,7 @@ def find_group(account: Account, vpc: str) -> Resource | None:
         if given:
             raise _no_such(account, "security group", given)
         return None
-    group = groups[0]
+    group: Resource = groups[0]
     if group["VpcId"] != vpc:
         raise LabError(
             f"The security group {given} is in {group['VpcId']}, and the subnets are in {vpc}.",

@@ -1,6 +1,9 @@
 """Flat list prices in us-east-1. Most other regions cost a little more."""
 
+from typing import Any
+
 HOURS_PER_MONTH = 730
+GB = 2**30  # as AWS bills it
 
 ADDRESS_USD_PER_HOUR = 0.005
 NAT_GATEWAY_USD_PER_HOUR = 0.045
@@ -35,3 +38,14 @@ def hourly_disk_usd(
         + max(0, throughput_mib_s - GP3_FREE_MIB_S) * GP3_USD_PER_MIB_S_MONTH
     )
     return monthly / HOURS_PER_MONTH
+
+
+def monthly_disk_usd(volume: dict[str, Any]) -> float | None:
+    """Of a volume as EC2 describes it. io2's discount above 32,000 IOPS is left out."""
+    kind, size_gb, iops = volume.get("VolumeType", ""), volume["Size"], volume.get("Iops", 0)
+    if kind == "gp3":
+        return hourly_disk_usd(size_gb, iops, volume.get("Throughput", 0)) * HOURS_PER_MONTH
+    if kind not in DISK_USD_PER_GB_MONTH:
+        return None
+    for_iops = iops * IO_USD_PER_IOPS_MONTH if kind in ("io1", "io2") else 0
+    return float(size_gb * DISK_USD_PER_GB_MONTH[kind] + for_iops)

@@ -1,0 +1,77 @@
+"""One region under audit, and what the readers of its parts share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from inferlab.core.nouns import Instance, as_time
+from inferlab.core.results import Billable
+from inferlab.providers.aws import names, prices, rates
+from inferlab.providers.aws.account import Account
+from inferlab.providers.aws.footing import Resource
+
+LONGEST_NAME = 60
+
+
+@dataclass
+class Region:
+    account: Account
+    owner: str
+    cache: Path
+    known: Sequence[Instance]
+    standing: list[str] = field(default_factory=list)  # meant to stay, so not leftovers
+    accounted_for: set[str] = field(default_factory=set)  # volumes that go with their machine
+    why_unpriced: str | None = None
+
+    def __post_init__(self) -> None:
+        self.account.id = self.owner  # saves asking again in each region
+
+    @cached_property
+    def volumes(self) -> list[Resource]:
+        return self.ec2("volumes", "Volumes")
+
+    def ec2(self, what: str, key: str, **parameters: Any) -> list[Resource]:
+        return self.account.pages("ec2", f"describe_{what}", key, **parameters)
+
+    def prices(self, types: set[str], *, spot: bool = False) -> prices.ByTypeAndPlace:
+        if not types:
+            return {}
+        found = (prices.spot if spot else prices.on_demand)(self.account, self.cache, sorted(types))
+        self.why_unpriced = self.why_unpriced or found.why_unread
+        return found.usd_per_hour
+
+    def record_of(self, resource: Resource) -> Instance | None:
+        its_id = names.tags_of(resource).get(names.ID_TAG) if names.is_ours(resource) else None
+        return next((instance for instance in self.known if instance.id == its_id), None)
+
+    def item(
+        self,
+        kind: str,
+        its_id: str,
+        resource: Resource,
+        detail: str,
+        *,
+        hourly: float | None = None,
+        monthly: float | None = None,
+    ) -> Billable:
+        tags, ours, record = names.tags_of(resource), names.is_ours(resource), None
+        if kind == "machine":
+            record = self.record_of(resource)
+        if not ours and tags.get("Name"):
+            detail += f"; named {tags['Name'][:LONGEST_NAME]!r}"
+        if monthly is not None:
+            hourly = monthly / rates.HOURS_PER_MONTH
+        return Billable(
+            kind=kind,
+            id=its_id,
+            provider="aws",
+            instance=tags.get(names.NAME_TAG) if ours else None,
+            ours=ours,
+            detail=detail,
+            region=self.account.region,
+            usd_per_hour=None if hourly is None else round(hourly, 6),
+            usd_per_month=None if monthly is None else round(monthly, 4),
+            deadline=as_time(record.deadline) if record and record.deadline else None,
+        )
