@@ -25,6 +25,7 @@ CLOSED_WORLD = {
     "AWS_SECRET_ACCESS_KEY": "testing",
     "AWS_SESSION_TOKEN": "testing",
     "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_ENDPOINT_URL": "http://127.0.0.1:9",  # where nothing listens
     "AWS_CONFIG_FILE": os.devnull,
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
     "GOOGLE_APPLICATION_CREDENTIALS": os.devnull,
@@ -102,3 +103,12 @@ def stand_in(tmp_path, monkeypatch, paced_program):
     engine = StandInEngine(tmp_path, paced_program)
     monkeypatch.setenv("PATH", f"{engine.program.parent}{os.pathsep}{os.environ['PATH']}")
     return engine
+
+
+@pytest.fixture
+def aws(home, monkeypatch):
+    """An empty AWS account. tests/rig/aws lists what a test can do with it."""
+    from tests.rig.aws.account import Aws  # moto takes seconds to import
+
+    with Aws(monkeypatch) as account:
+        yield account

@@ -1,0 +1,28 @@
+"""A stand-in AWS: real boto3 against moto's server, with a fake for what moto lacks or gets wrong.
+
+The `aws` fixture sets AWS_ENDPOINT_URL, so child processes reach the same account.
+
+The account
+    aws.client("ec2", region="us-east-1")   boto3, unrecorded and untouched by faults
+    aws.prices["g4dn.xlarge"] = 0.526       $/h on demand, for every GPU type; delete to unlist
+    aws.price_page_size = 100
+    aws.spot_prices["g4dn.xlarge"] = 0.3559 $/h in the cheapest zone (c, where sold), or {zone: $/h}
+    aws.placement_scores["use1-az4"] = 3    by zone id; 3 where not given
+    aws.quotas["L-DB2E81BA"] = 16           applied vCPUs; delete one to leave only its default
+    aws.default_quotas["L-DB2E81BA"] = 0
+    aws.images["x86_64"], aws.images["arm64"]   the Deep Learning AMIs' ids
+    aws.instances(region=...)               as DescribeInstances has them, terminated ones too
+    aws.reclaim(instance_id)                a spot interruption
+
+The record
+    aws.calls, aws.called("RunInstances")   each has .service, .operation, .region, .parameters
+                                            (as boto3 takes them) and .by: "controller" or "machine"
+    aws.before.append(hook), aws.after.append(hook)
+                                            hook(call); `after` runs before the reply is sent
+
+Faults. `operation` may be "*". `times` counts requests, and botocore retries some failures.
+    aws.fail(operation, code, status=400, times=None, when=lambda call: True, message=...)
+    aws.lose_reply(operation, times=1, when=...)    carried out, then the connection is dropped
+    aws.unplug()                            the controller's connections are dropped unanswered
+    aws.mend()                              ends every fault, `unplug` included
+"""

@@ -1,0 +1,119 @@
+"""The account that a test sees. The package's docstring lists what it offers."""
+
+import functools
+import math
+import threading
+from dataclasses import dataclass
+
+import boto3
+from botocore import xform_name
+from botocore.config import Config
+from moto.moto_api._internal.models import moto_api_backend
+
+from tests.rig.aws.compute import Compute
+from tests.rig.aws.door import TEST_KEY, AwsError, Door
+from tests.rig.aws.market import Market
+
+REGION = "us-east-1"
+ENVIRONMENT = {
+    "AWS_DEFAULT_REGION": REGION,
+    "MOTO_EC2_LOAD_DEFAULT_AMIS": "false",
+    "MOTO_IAM_LOAD_MANAGED_POLICIES": "true",
+}
+MOTO_LOCK = threading.RLock()  # moto is not safe for threads
+session = functools.cache(lambda: boto3.Session(TEST_KEY, "testing"))
+
+
+@dataclass
+class Fault:
+    operation: str
+    times: float
+    when: object
+    error: AwsError | None = None  # None loses the reply
+
+    def strikes(self, call):
+        hit = self.times > 0 and self.operation in ("*", call.operation) and self.when(call)
+        self.times -= bool(hit)
+        return hit
+
+
+class Aws(Market, Compute):
+    """A method named for a service and an operation, such as `ec2_run_instances`, answers it."""
+
+    def __init__(self, monkeypatch):
+        Market.__init__(self)
+        Compute.__init__(self)
+        self.calls, self.before, self.after = [], [], []
+        self._faults, self._unplugged = [], False
+        self._door = Door(self._answer)
+        self.url = f"http://127.0.0.1:{self._door.port}"
+        for name, value in (ENVIRONMENT | {"AWS_ENDPOINT_URL": self.url}).items():
+            monkeypatch.setenv(name, value)
+
+    def client(self, service, region=REGION):
+        once = Config(retries={"total_max_attempts": 1})
+        with MOTO_LOCK:
+            return session().client(service, region, endpoint_url=self.url, config=once)
+
+    def called(self, operation):
+        return [call for call in self.calls if call.operation == operation]
+
+    def instances(self, region=REGION):
+        reservations = self.client("ec2", region).describe_instances()["Reservations"]
+        return [instance for each in reservations for instance in each["Instances"]]
+
+    def reclaim(self, instance_id):
+        with MOTO_LOCK:
+            instance = self._instances[instance_id]
+            self.end(instance, "Server.SpotInstanceTermination", "Spot instance termination")
+
+    def fail(self, operation, code, status=400, times=None, when=lambda call: True, message=None):
+        error = AwsError(code, message or f"The request failed with {code}.", status)
+        self._faults.append(Fault(operation, math.inf if times is None else times, when, error))
+
+    def lose_reply(self, operation, times=1, when=lambda call: True):
+        self._faults.append(Fault(operation, math.inf if times is None else times, when))
+
+    def unplug(self):
+        self._unplugged = True
+
+    def mend(self):
+        self._faults, self._unplugged = [], False
+
+    def launched(self, instance, user_data):
+        pass
+
+    def ended(self, instance):
+        pass
+
+    def _answer(self, call):
+        if call.by == "test":
+            return self._carry_out(call)
+        if self._unplugged and call.by == "controller":
+            return None
+        self.calls.append(call)
+        for hook in self.before:
+            hook(call)
+        with MOTO_LOCK:
+            fault = next((each for each in self._faults if each.strikes(call)), None)
+        response = call.refuse(fault.error) if fault and fault.error else self._carry_out(call)
+        for hook in self.after:
+            hook(call)
+        return None if fault and not fault.error else response
+
+    def _carry_out(self, call):
+        name = f"{call.service.replace('-', '_')}_{xform_name(call.operation)}"
+        with MOTO_LOCK:
+            try:
+                result = getattr(self, name)(call) if hasattr(self, name) else call.forward()
+            except AwsError as error:
+                return call.refuse(error)
+            return call.reply(result) if isinstance(result, dict) else result
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._door.close()
+        with MOTO_LOCK:
+            moto_api_backend.reset()
