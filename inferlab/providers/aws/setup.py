@@ -105,6 +105,8 @@ def _make_bucket(account: Account, *, exists: bool) -> str:
         place = {} if account.region == "us-east-1" else {"LocationConstraint": account.region}
         made = {"Tags": TAGS, **place}
         account.call("s3", "create_bucket", Bucket=bucket["Bucket"], CreateBucketConfiguration=made)
+        # Tags at creation are recent, and an endpoint that predates them drops them in silence.
+        account.call("s3", "put_bucket_tagging", **bucket, Tagging={"TagSet": TAGS})
     expiry = {
         "ID": "expire",
         "Status": "Enabled",
