@@ -21,6 +21,7 @@ def list_offers(
     region: Annotated[str | None, Field(description="Default: the user's.")] = None,
     model: Annotated[str | None, Field(description="Says where it fits.")] = None,
     engine: Annotated[str, Field(description="Fit and extra work are for this.")] = "vllm",
+    version: Annotated[str | None, Field(description="The engine's.")] = None,
     gpu: Annotated[str | None, Field(description="Only this GPU, such as L4.")] = None,
     only_fitting: Annotated[bool, Field(description="Omit what cannot hold model.")] = False,
     offset: Annotated[int, Field(ge=0, description="The last page's next_offset.")] = 0,
@@ -30,7 +31,14 @@ def list_offers(
     from inferlab.lab import offers
 
     page = offers.list_offers(
-        call.lab, provider, region, engine=engine, model=model, gpu=gpu, only_fitting=only_fitting
+        call.lab,
+        provider,
+        region,
+        engine=engine,
+        version=version,
+        model=model,
+        gpu=gpu,
+        only_fitting=only_fitting,
     )
     page.offers = page.offers[offset:]
     while len(page.offers) > 1 and len(page.model_dump_json().encode()) > PAGE_BYTES:

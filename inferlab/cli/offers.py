@@ -19,6 +19,7 @@ def offers(
     region: Region = None,
     model: Annotated[str | None, Option(help="Say where this model fits.")] = None,
     engine: Annotated[str, Option(help="The engine that fit and extra work are for.")] = "vllm",
+    version: Annotated[str | None, Option(help="The engine's version.")] = None,
     gpu: Annotated[str | None, Option(help="Only this GPU, such as L4.")] = None,
     only_fitting: Annotated[
         bool, Option("--only-fitting", help="Leave out what cannot hold the model.")
@@ -28,7 +29,14 @@ def offers(
     from inferlab.lab.offers import list_offers
 
     return list_offers(
-        lab, provider, region, engine=engine, model=model, gpu=gpu, only_fitting=only_fitting
+        lab,
+        provider,
+        region,
+        engine=engine,
+        version=version,
+        model=model,
+        gpu=gpu,
+        only_fitting=only_fitting,
     )
 
 

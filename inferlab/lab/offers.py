@@ -40,6 +40,7 @@ def list_offers(
     region: str | None,
     *,
     engine: str,
+    version: str | None = None,
     model: str | None = None,
     gpu: str | None = None,
     only_fitting: bool = False,
@@ -48,12 +49,13 @@ def list_offers(
     if only_fitting and not model:
         raise LabError("only_fitting needs a model.", "Give model too.")
     engine_for(lab, engine)
+    settings = Settings(version=version)
     sold = lab.cloud(provider).machine_types(region)
     types = sorted(_with_gpu(sold, gpu), key=lambda t: (t.usd_per_hour or math.inf, t.name))
     shape = shape_of(lab, None, model, engine) if model else None
     sizes = {each.name: _size(shape, engine, each) for each in types}
     types = [each for each in types if not (only_fitting and sizes[each.name][0].fits is False)]
-    images = _check_images(lab, engine, model, {_platform(each) for each in types})
+    images = _check_images(lab, engine, settings, model, {_platform(each) for each in types})
     fastest = _fastest_levels(lab, provider, model)
     offers = [
         _offer(each, *sizes[each.name], images.get(_platform(each)), fastest.get(each.name))
@@ -62,11 +64,7 @@ def list_offers(
     notes = list(_caveats(types, engine, images))
     if model:
         notes.append(f"fits is an estimate for {engine} at its default settings.")
-        notes += [
-            f"Where fits is null, this is missing: {sizing.missing[0]}."
-            for sizing, _ in sizes.values()
-            if sizing.fits is None and sizing.missing
-        ]
+        notes += [_why_unsure(sizing) for sizing, _ in sizes.values() if sizing.fits is None]
     if any(offer.measured for offer in offers):
         notes.append("measured may come from unlike workloads: see each run. Disks cost extra.")
     return Offers(
@@ -138,17 +136,23 @@ def _size(
     return sizing, count if count > 1 else None
 
 
+def _why_unsure(sizing: Sizing) -> str:
+    if sizing.missing and not any(finding.code == "tight_fit" for finding in sizing.findings):
+        return f"fits is null where this is missing: {sizing.missing[0]}."
+    return "fits is null where it is too close to call."
+
+
 def _platform(machine: MachineType) -> Platform:
     return machine.architecture, machine.gpu.capability
 
 
 def _check_images(
-    lab: Lab, engine: str, model: str | None, platforms: set[Platform]
+    lab: Lab, engine: str, settings: Settings, model: str | None, platforms: set[Platform]
 ) -> dict[Platform, ImageCheck]:
     def check(platform: Platform) -> ImageCheck | None:
         architecture, capability = platform
         image = planned_launch(
-            lab, engine, model or STARTER_MODEL, Settings(), gpu_count=1, capability=capability
+            lab, engine, model or STARTER_MODEL, settings, gpu_count=1, capability=capability
         ).image
         return image_arch_finding(image, architecture, capability, lab.cache) if image else None
 
