@@ -52,11 +52,9 @@ def _running(
     region.accounted_for |= {disk["VolumeId"] for disk in its_disks}
     monthly = [rates.monthly_disk_usd(disk) for disk in its_disks]
 
-    hourly = None
-    if (record := region.record_of(machine)) and record.usd_per_hour:
-        hourly = record.usd_per_hour
-    elif listed and disks is not None and None not in monthly:
-        hourly = listed + sum(filter(None, monthly)) / rates.HOURS_PER_MONTH
+    hourly, alone = None, _recorded_price(region, machine) or listed
+    if alone and disks is not None and None not in monthly:
+        hourly = alone + sum(filter(None, monthly)) / rates.HOURS_PER_MONTH
         hourly += _lent_addresses(machine) * rates.ADDRESS_USD_PER_HOUR
 
     market = machine.get("InstanceLifecycle", "on demand")
@@ -68,12 +66,17 @@ def _running(
     return region.item("machine", its_id, machine, detail, hourly=hourly)
 
 
+def _recorded_price(region: Region, machine: Resource) -> float | None:
+    record = region.record_of(machine)
+    return record.usd_per_hour if record else None
+
+
 def _list_prices(region: Region, running: list[Resource]) -> dict[str, float | None]:
     """By machine, for those that the ledger has no price for."""
     wanted = [
         machine
         for machine in running
-        if _is_plain_linux(machine) and not getattr(region.record_of(machine), "usd_per_hour", None)
+        if _is_plain_linux(machine) and not _recorded_price(region, machine)
     ]
     found = {}
     for market in (None, "spot"):
@@ -161,7 +164,7 @@ def capacity_reservations(region: Region) -> list[Billable]:
         if held["State"] in _RESERVATION_OVER:
             continue
         kind, empty, price = held["InstanceType"], held["AvailableInstanceCount"], None
-        terms = [held.get(key) for key in ("State", "InstancePlatform", "Tenancy")]
+        terms = [held["State"], held["InstancePlatform"], held.get("Tenancy", "default")]
         is_block = held.get("ReservationType") == "capacity-block"  # paid in advance
         if terms == ["active", "Linux/UNIX", "default"] and not is_block:
             price = region.prices({kind}).get(kind, {}).get(region.account.region)
