@@ -19,6 +19,8 @@ from tests.rig.assistant import ROOT, Assistant, eventually, stdio_server
 pytestmark = pytest.mark.anyio
 
 READ_ONLY = {
+    "list_offers",
+    "check_quotas",
     "plan_deployment",
     "inspect_host",
     "get_install_progress",

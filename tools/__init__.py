@@ -2,7 +2,7 @@
 
 from inferlab import __version__
 
-from . import deploy, measure, plan, teardown, verify
+from . import deploy, measure, offers, plan, teardown, verify
 from .strict import StrictServer
 
 # Some clients keep only the first 512 characters, so the loop comes first and whole.
@@ -26,7 +26,7 @@ def build_server() -> StrictServer:
     server = StrictServer(
         "inferlab", instructions=INSTRUCTIONS, version=__version__, log_level="WARNING"
     )
-    for stage in (plan, deploy, verify, measure, teardown):
+    for stage in (offers, plan, deploy, verify, measure, teardown):
         stage.tools.add_to(server)
     return server
 

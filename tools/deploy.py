@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from inferlab.core.orders import Order
 from inferlab.core.results import InstanceList, InstanceResult, Logs
 from inferlab.core.settings import Settings
 from inferlab.engines import ENGINES
@@ -35,16 +36,18 @@ def create_instance(
     name: NewName,
     engine: Annotated[str, ENGINE],
     model: Annotated[str, MODEL],
+    order: Order,
     provider: Provider = None,
     host: SshHost = None,
     settings: EngineSettings = None,
     usd_per_hour: Price = None,
-    ttl_minutes: Annotated[float, TTL] = instances.DEFAULT_TTL_MINUTES,
+    ttl_minutes: Annotated[float | None, TTL] = None,
     skip_fit_check: SkipFitCheck = False,
     wait_s: WaitSeconds = DEFAULT_WAIT_S,
 ) -> InstanceResult:
-    """Run the plan's checks, then install and start an engine with a model. Repeating the call
-    gives the same instance. While state is installing, follow with get_install_progress."""
+    """Run the plan's checks, then install and start an engine with a model, for an hour by
+    default. A cloud spends the user's budget. Repeating the call gives the same instance. While
+    state is installing, follow with get_install_progress."""
     return instances.create(
         call.lab,
         call.wait(wait_s),
@@ -56,6 +59,7 @@ def create_instance(
         host=host,
         usd_per_hour=usd_per_hour,
         ttl_minutes=ttl_minutes,
+        order=order,
         skip_fit_check=skip_fit_check,
     )
 

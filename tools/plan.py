@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from inferlab.core.host_report import HostReport
+from inferlab.core.orders import Order
 from inferlab.core.plan import Plan
 from inferlab.core.settings import Settings
 from inferlab.lab import inspect
@@ -20,6 +21,7 @@ def plan_deployment(
     call: Call,
     engine: Annotated[str, ENGINE],
     model: Annotated[str, MODEL],
+    order: Order,
     settings: EngineSettings = None,
     gpu: Annotated[
         str | None, Field(description="A GPU's name, such as T4. Default: the host's own.")
@@ -43,6 +45,7 @@ def plan_deployment(
         provider=provider,
         host=host,
         usd_per_hour=usd_per_hour,
+        order=order,
     )
 
 

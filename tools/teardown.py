@@ -26,10 +26,12 @@ def terminate_instance(
     return teardown.terminate(call.lab, instance, force)
 
 
-@tools(read_only=True)
+@tools(read_only=True, open_world=True)
 def audit_billables(
-    call: Call, provider: Annotated[str | None, Field(description="Default: all.")] = None
+    call: Call,
+    provider: Annotated[str | None, Field(description="Default: all in use.")] = None,
+    region: Annotated[str | None, Field(description="A cloud's region, or all.")] = None,
 ) -> Audit:
     """List all that still runs or bills, read from the machines and not from our records. Call it
     last, and tell the user unless status is clean."""
-    return teardown.audit(call.lab, provider)
+    return teardown.audit(call.lab, provider, region)

@@ -9,6 +9,15 @@ from .jobs import Schema
 MOST_BYTES = 8 * 2**20
 
 
+def output_files(job: JobFolder) -> list[Path]:
+    """The files that only grow, in the order in which to copy them."""
+    files = [job.engine_log, job.agent_log]
+    for trial in sorted(job.trials.glob("[0-9]*[0-9].json")):
+        # A trial's own file says that it is whole, so its records go first.
+        files += [trial.with_suffix(".records.jsonl"), trial]
+    return files
+
+
 class Piece(Schema, frozen=True):
     name: str  # below the job's folder
     content: bytes  # to be appended
@@ -22,12 +31,8 @@ class ReadOutput(Command[list[Piece]], frozen=True):
 
     def run(self, root: Path) -> list[Piece]:
         job = JobFolder(root / self.folder)
-        files = [job.engine_log, job.agent_log]
-        for trial in sorted(job.trials.glob("[0-9]*[0-9].json")):
-            # A trial's own file says that it is whole, so its records go first.
-            files += [trial.with_suffix(".records.jsonl"), trial]
         pieces, room = [], MOST_BYTES
-        for path in filter(Path.exists, files):
+        for path in filter(Path.exists, output_files(job)):
             name = str(path.relative_to(job.path))
             with path.open("rb") as file:
                 file.seek(self.sizes.get(name, 0))

@@ -8,9 +8,11 @@ import typer
 from typer import Argument, Option
 
 from inferlab import __version__
+from inferlab.cli import offers, setup
 from inferlab.cli.runner import JsonOption, app, command, reporting_errors, waiting
 from inferlab.core.errors import LabError
 from inferlab.core.model_names import STARTER_MODEL
+from inferlab.core.orders import Order
 from inferlab.core.results import Result
 from inferlab.core.settings import Settings
 from inferlab.core.workload import CapacityWorkload, Question, SweepWorkload
@@ -18,13 +20,13 @@ from inferlab.lab import chat, endpoints, instances, measure, runs, teardown
 from inferlab.lab.deployments import DEPLOYABLE
 from inferlab.lab.lab import Lab
 
-__all__ = ["app"]
+__all__ = ["app", "offers", "setup"]  # which add their commands to it
 
 Name = Annotated[str, Argument(help="The instance's name.")]
 RunId = Annotated[str, Argument(help="The run's id.")]
 Detach = Annotated[bool, Option("--detach", help="Return at once; the work goes on.")]
 Price = Annotated[float | None, Option(help="The machine's price, for cost per million tokens.")]
-Provider = Annotated[str | None, Option(help="local (the default) or ssh.")]
+Provider = Annotated[str | None, Option(help="local (the default), ssh or aws.")]
 SshHost = Annotated[str | None, Option(help="user@host, or a name from ~/.ssh/config.")]
 SkipFitCheck = Annotated[
     bool, Option("--skip-fit-check", help="Start it even if the plan says it cannot run.")
@@ -68,7 +70,9 @@ def demo(as_json: JsonOption = False) -> None:
 def plan(
     lab: Lab,
     engine: Annotated[str, ENGINE],
+    order: Order,
     model: Annotated[str, MODEL] = STARTER_MODEL,
+    provider: Provider = None,
     gpu: Annotated[str | None, Option(help="Such as T4. Default: the host's own.")] = None,
     host_ram_gib: Annotated[float | None, Option(min=0, help="Goes with --gpu.")] = None,
     host: SshHost = None,
@@ -87,8 +91,10 @@ def plan(
         settings=_settings(slots, context, others) or Settings(),
         gpu=gpu,
         host_ram_gib=host_ram_gib,
+        provider=provider,
         host=host,
         usd_per_hour=usd_per_hour,
+        order=order,
     )
 
 
@@ -109,6 +115,7 @@ def create(
     lab: Lab,
     name: Name,
     engine: Annotated[str, ENGINE],
+    order: Order,
     model: Annotated[str, MODEL] = STARTER_MODEL,
     provider: Provider = None,
     host: SshHost = None,
@@ -116,7 +123,7 @@ def create(
     context: Context = None,
     others: Others = None,
     usd_per_hour: Price = None,
-    ttl_minutes: Annotated[float, TTL] = instances.DEFAULT_TTL_MINUTES,
+    ttl_minutes: Annotated[float | None, TTL] = None,
     skip_fit_check: SkipFitCheck = False,
     detach: Detach = False,
 ) -> Result:
@@ -133,6 +140,7 @@ def create(
             host=host,
             usd_per_hour=usd_per_hour,
             ttl_minutes=ttl_minutes,
+            order=order,
             skip_fit_check=skip_fit_check,
         )
 
@@ -294,9 +302,13 @@ def terminate(
 
 
 @command("audit")
-def audit(lab: Lab, provider: Annotated[str | None, Option(help="Default: all.")] = None) -> Result:
+def audit(
+    lab: Lab,
+    provider: Annotated[str | None, Option(help="Default: all in use.")] = None,
+    region: Annotated[str | None, Option(help="A cloud's region, or all.")] = None,
+) -> Result:
     """List all that still runs or bills."""
-    return teardown.audit(lab, provider)
+    return teardown.audit(lab, provider, region)
 
 
 @app.command()

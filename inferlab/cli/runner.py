@@ -25,6 +25,8 @@ EXIT_REFUSED = 2
 EXIT_INTERRUPTED = 130
 LIST_OPTIONS = ("users", "rates", "input_tokens")
 COMMANDS = {
+    "list_offers": "offers",
+    "check_quotas": "quotas",
     "plan_deployment": "plan",
     "inspect_host": "inspect",
     "verify_gpu_arch": "verify-gpu",

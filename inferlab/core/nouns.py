@@ -2,6 +2,7 @@
 
 import re
 import secrets
+import time
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, Literal
@@ -13,6 +14,7 @@ from inferlab.core.errors import LabError
 from inferlab.core.limits import MAX_USD_PER_HOUR
 from inferlab.core.settings import Settings
 
+AT_DEADLINE = "The instance reached its deadline."
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 
 
@@ -119,6 +121,21 @@ class Deployment(Value):
     command: str | None = None
     host: dict[str, Any] | None = None
     observed: Observed | None = None  # once it has been ready
+    ceiling_tok_s: float | None = None  # that one user cannot pass, by the plan
+
+
+class Rental(Value):
+    """The terms of an instance in a cloud."""
+
+    account: str
+    most_usd_per_hour: float
+    extra_usd_per_hour: float = 0.0  # beside the instance's own price
+    reserved_usd: float  # the worst case, which the budget holds until the instance has ended
+    spent_usd: float | None = None  # once it has
+    order: dict[str, Any] = {}  # as it was asked
+    terms: dict[str, Any] = {}  # what the provider made of it, for the user to see
+    launch: dict[str, Any] = {}  # the provider's own notes
+    launched: bool = False  # the cloud has confirmed it
 
 
 class Instance(Value):
@@ -132,11 +149,35 @@ class Instance(Value):
     ended_at: float | None = None
     end_reason: str | None = None
     forgotten: bool = False  # ended in the ledger, with no word from its host
+    instance_type: str | None = None  # these four in a cloud only
+    region: str | None = None
+    spot: bool = False
+    rental: Rental | None = None
 
     @property
     def folder(self) -> str:
         """Under the agent's root. Made from the id, because a name is never trusted as a path."""
         return f"instances/{self.id}"
+
+    @property
+    def all_in_usd_per_hour(self) -> float:
+        return (self.usd_per_hour or 0.0) + (self.rental.extra_usd_per_hour if self.rental else 0.0)
+
+    @property
+    def cost_usd(self) -> float | None:
+        """So far. A cloud bills a machine for a minute at least."""
+        if self.usd_per_hour is None or self.deadline is None:
+            return None
+        seconds = (self.ended_at or time.time()) - self.created_at
+        if self.rental:
+            seconds = max(seconds, 60.0) if self.rental.launched or not self.ended_at else 0.0
+        return round(self.all_in_usd_per_hour * seconds / 3600, 6)
+
+    def end(self, reason: str, at: float | None = None) -> None:
+        """One whose end was never confirmed is charged its whole reservation."""
+        self.ended_at, self.end_reason = at or time.time(), reason
+        if self.rental and not self.forgotten:
+            self.rental.spent_usd = self.cost_usd
 
     def folder_of(self, deployment: Deployment) -> str:
         return f"{self.folder}/{deployment.id}"

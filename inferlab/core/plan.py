@@ -11,6 +11,9 @@ class Plan(Result, Sizing):
     gpu: str | None
     gpu_count: int
     usd_per_hour: float | None
+    install_minutes: float | None = optional()
+    worst_case_usd: float | None = optional(description="For the default lifetime.")
+    priced_at: str | None = optional()
     runtime: str
     command: str
     image: ImageCheck | None = optional()

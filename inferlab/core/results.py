@@ -40,6 +40,9 @@ class InstanceRow(Value):
     state: InstanceState
     provider: str
     host: str | None = optional()
+    instance_type: str | None = optional()
+    region: str | None = optional()
+    spot: bool = optional(False)
     engine: str
     model: str
     url: str
@@ -51,6 +54,9 @@ class InstanceRow(Value):
 
 class InstanceResult(Result, InstanceRow):
     stages: list[StageTime]
+    account: str | None = optional()
+    worst_case_usd: float | None = optional(description="Held from the budget until it ends.")
+    terms: dict[str, Any] = optional({})
     weights: Weights | None = optional()
     settings: dict[str, Any] | None = optional()
     observed: Observed | None = optional()

@@ -39,6 +39,10 @@ class Input(BaseModel):
         return given
 
 
+class Flat(Input):
+    """Its fields are a tool's own arguments, and a command's own options."""
+
+
 class Settings(Input):
     slots: int = Field(default=4, ge=1, le=MAX_USERS, description="Requests served at once.")
     context: int = Field(

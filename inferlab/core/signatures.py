@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic.fields import FieldInfo
 
-from inferlab.core.workload import Sampling
+from inferlab.core.settings import Flat
 
 Describe = Callable[[str, FieldInfo], Any]
 """Gives the annotation that a field has as a parameter."""
@@ -16,10 +16,10 @@ class FlatSignature:
     def __init__(self, function: Callable[..., Any], describe: Describe, skip: int = 0) -> None:
         """The first `skip` parameters are the framework's own, and are left out."""
         self.parameters: list[inspect.Parameter] = []
-        self._models: dict[str, type[Sampling]] = {}
+        self._models: dict[str, type[Flat]] = {}
         for parameter in list(inspect.signature(function).parameters.values())[skip:]:
             model = parameter.annotation
-            if not (inspect.isclass(model) and issubclass(model, Sampling)):
+            if not (inspect.isclass(model) and issubclass(model, Flat)):
                 self.parameters.append(parameter.replace(kind=parameter.KEYWORD_ONLY))
                 continue
             self._models[parameter.name] = model

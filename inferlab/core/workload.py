@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from inferlab.core import limits
-from inferlab.core.settings import Input
+from inferlab.core.settings import Flat
 
 Users = Annotated[int, Field(ge=1, le=limits.MAX_USERS)]
 Rate = Annotated[float, Field(ge=0.001, le=limits.MAX_RATE)]
@@ -22,7 +22,7 @@ BURSTS = 5
 BURST_PAUSE_S = 10.0
 
 
-class Sampling(Input):
+class Sampling(Flat):
     """Always sent, because each engine has other defaults."""
 
     system_prompt: str = Field(

@@ -77,9 +77,20 @@ class PythonPackage:
 
 
 @dataclass(frozen=True)
+class Source:
+    """How to build an image for a GPU that the published one has no kernels for."""
+
+    build: Callable[
+        [str, str, int], list[str]
+    ]  # a version, capability and jobs -> `docker build`'s
+    job_minutes: float
+
+
+@dataclass(frozen=True)
 class Image:
     name: Callable[[str, int, str | None], str | None]  # from a version, GPUs and their capability
     program: str
+    source: Source | None = None
 
 
 COMMON_SETTINGS = frozenset(

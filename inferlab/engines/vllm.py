@@ -18,6 +18,7 @@ from inferlab.engines.engine import (
     PythonPackage,
     Replies,
     Site,
+    Source,
     dig,
     last,
     last_int,
@@ -85,6 +86,15 @@ def image(version: str, gpus: int, capability: str | None) -> str:
     return f"vllm/vllm-openai{'' if gpus else '-cpu'}:v{version}"
 
 
+def build(version: str, capability: str, jobs: int) -> list[str]:
+    arguments = {"torch_cuda_arch_list": capability, "max_jobs": jobs, "nvcc_threads": 1}
+    argv = ["--target", "vllm-openai", "--file", "docker/Dockerfile"]
+    argv += [
+        word for name, value in arguments.items() for word in ("--build-arg", f"{name}={value}")
+    ]
+    return [*argv, f"https://github.com/vllm-project/vllm.git#v{version}"]
+
+
 def read_log(log: str) -> Observed:
     device = last(r"device_config=(\w+)", log)
     return Observed(
@@ -132,7 +142,7 @@ VLLM = Engine(
         honours=frozenset(Settings.model_fields),
         launch=launch,
         package=PythonPackage("vllm"),
-        image=Image(image, "vllm"),
+        image=Image(image, "vllm", Source(build, 12 * 67)),  # 12 jobs took 67 minutes on a g5g
         needs_gpu=True,
     ),
 )

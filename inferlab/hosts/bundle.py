@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -26,6 +27,7 @@ REQUIREMENTS = (
     "psutil>=6",
     "uvloop>=0.21",
 )
+AWS_SERVICES = ("s3", "secretsmanager", "sts")
 OWN_PYTHON = "3.12"
 CONDA_PLATFORMS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 
@@ -35,11 +37,13 @@ class Platform:
     python: str  # such as "3.10"
     architecture: str
     musl: bool = False
+    aws: bool = False  # with botocore
 
     @property
     def bundle_name(self) -> str:
         """Changes with the agent's code, so that a running job keeps the version it began with."""
-        return f"{self.python}-{self.architecture}{'-musl' * self.musl}-{_source_hash()}"
+        extras = "-musl" * self.musl + "-aws" * self.aws
+        return f"{self.python}-{self.architecture}{extras}-{_source_hash()}"
 
 
 def agent_bundle(platform: Platform, cache_folder: Path) -> Path:
@@ -52,8 +56,9 @@ def agent_bundle(platform: Platform, cache_folder: Path) -> Path:
         target += [f"{platform.architecture}-{libc}", "--target", str(folder)]
         options = ["--quiet", "--only-binary", ":all:", "--python", sys.executable]
         options += ["--cache-dir", str(cache_folder / "uv")]
+        requirements = [*REQUIREMENTS, *["botocore>=1.40"] * platform.aws]
         built = subprocess.run(
-            [find_uv_bin(), "pip", "install", *options, *target, *REQUIREMENTS],
+            [find_uv_bin(), "pip", "install", *options, *target, *requirements],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -63,6 +68,9 @@ def agent_bundle(platform: Platform, cache_folder: Path) -> Path:
                 f"The agent's libraries could not be fetched: {built.stderr.strip()[-400:]}",
                 "Check this machine's network. For a private index, set UV_DEFAULT_INDEX.",
             )
+        for service in folder.glob("botocore/data/*/"):  # which are nine tenths of its size
+            if service.name not in AWS_SERVICES:
+                shutil.rmtree(service)
         for source in _sources():
             copy = folder / source.relative_to(PACKAGE.parent)
             copy.parent.mkdir(parents=True, exist_ok=True)

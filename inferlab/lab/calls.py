@@ -2,12 +2,14 @@
 
 import errno
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from pydantic import ValidationError
 
 from inferlab.core.errors import LabError, invalid
 from inferlab.core.results import Result
+from inferlab.lab import keeper
 from inferlab.lab.lab import Lab
 
 R = TypeVar("R", bound=Result)
@@ -16,6 +18,8 @@ R = TypeVar("R", bound=Result)
 def call(use_case: Callable[[Lab], R]) -> R:
     """Run it on the environment's home. Success or failure, the caller learns what is billing."""
     lab = Lab.from_environment()
+    with suppress(LabError, OSError):  # after a restart of this machine, the first call does it
+        keeper.ensure(lab)
     try:
         result = use_case(lab)
     except (LabError, ValidationError, OSError, UnicodeError) as error:

@@ -65,8 +65,6 @@ def compile_deployment(
     settings: Settings,
     patch: Patch | None = None,
 ) -> Compiled:
-    from inferlab.lab.weights import resolve_weights  # brings httpx, which a sweep does not need
-
     engine, launcher = _launchable(lab, engine_name)
     facts = host.ask(ReadFacts())
     _check_settings(lab, engine, launcher, settings, len(facts.gpus))
@@ -75,33 +73,32 @@ def compile_deployment(
     machine, identity = _machine(host, facts, settings), new_id()
     kinds = runtimes.candidates(engine.name, launcher, settings, machine, patched=bool(patch))
     provision = _provide(host, kinds, launcher, settings, machine, patch, f"inferlab-{identity}")
-    downloads: list[AnyStep] = []
+    compiled = _assemble(lab, host, machine, identity, instance, engine, model, settings, provision)
+    compiled.deployment.host = msgspec.to_builtins(facts)
+    return compiled
 
-    def weights_of(name: str, draft: bool) -> Weights:
-        weights, steps = resolve_weights(name, launcher.formats, host, lab.cache, draft=draft)
-        downloads.extend(steps)
-        return weights
 
-    runtime, port = provision.runtime, host.ask(FreePort())
-    weights, launch = _launch(lab, launcher, model, settings, runtime, machine, port, weights_of)
-    root = f"http://127.0.0.1:{launch.serve.port}"
-    deployment = Deployment(
-        id=identity,
-        created_at=time.time(),
-        engine=engine.name,
-        model=model,
-        served_model=launch.served_model,
-        address=Address(root=root, api_key_env=settings.api_key_env),
-        settings=settings,
-        weights=weights,
-        runtime=runtime,
-        command=flags.command_line(launch.serve.env, launch.serve.argv),
-        host=msgspec.to_builtins(facts),
-    )
-    observe = Observe("read settings", [MODELS, *engine.paths])
-    steps = [*provision.steps, *downloads, launch.serve, *launch.then, observe]
-    job = DeployJob(instance, deployment.address.target(), steps)
-    return Compiled(deployment, job, provision.base_image)
+def compile_unseen(
+    lab: Lab,
+    machine: Machine,
+    instance: str,
+    engine_name: str,
+    model: str,
+    settings: Settings,
+    patch: Patch | None,
+    identity: str | None = None,
+) -> Compiled:
+    """For a cloud machine, which has Docker and nothing else of ours, and need not exist yet."""
+    engine, launcher = _launchable(lab, engine_name)
+    identity = identity or new_id()
+    provision = _on_a_bare_host(engine, launcher, settings, machine, patch, f"inferlab-{identity}")
+    if provision.runtime.kind == "binary":
+        raise LabError(
+            f"{provision.runtime.program} would have to be on the machine, which starts empty.",
+            "Give an image, or leave binary and runtime out.",
+        )
+    provision.steps[:0] = runtimes.swap(machine)
+    return _assemble(lab, None, machine, identity, instance, engine, model, settings, provision)
 
 
 def planned_launch(
@@ -124,13 +121,7 @@ def planned_launch(
     _check_settings(lab, known, launcher, settings, gpu_count)
     gpus = gpu_count if settings.gpus is None else settings.gpus
     machine = Machine(PurePosixPath(lab.cache), gpus, capability)
-    kinds = runtimes.candidates(engine, launcher, settings, machine, patched=bool(patch))
-    if "docker" in kinds and "environment" not in kinds[: kinds.index("docker")]:
-        provision = runtimes.container(launcher, settings, machine, patch, "inferlab")
-    elif "environment" in kinds:
-        provision = runtimes.environment(launcher, settings, machine, patch)
-    else:
-        provision = Provision(Runtime(kind="binary", program=_wanted(launcher, settings)), [])
+    provision = _on_a_bare_host(known, launcher, settings, machine, patch, "inferlab")
 
     def weights_of(name: str, draft: bool) -> Weights:
         return planned_weights(name, launcher.formats, machine.cache)
@@ -139,6 +130,66 @@ def planned_launch(
     _, launch = _launch(lab, launcher, model, settings, runtime, machine, PLANNED_PORT, weights_of)
     command = flags.command_line(launch.serve.env, launch.serve.argv)
     return Planned(command, provision.base_image, runtime.kind, runtime.patch)
+
+
+def _assemble(
+    lab: Lab,
+    host: Host | None,
+    machine: Machine,
+    identity: str,
+    instance: str,
+    engine: Engine,
+    model: str,
+    settings: Settings,
+    provision: Provision,
+) -> Compiled:
+    from inferlab.lab.weights import resolve_weights  # brings httpx, which a sweep does not need
+
+    launcher, downloads = engine.launcher, list[AnyStep]()
+    assert launcher
+
+    def weights_of(name: str, draft: bool) -> Weights:
+        weights, steps = resolve_weights(
+            name, launcher.formats, host, machine.cache, lab.cache, draft=draft
+        )
+        downloads.extend(steps)
+        return weights
+
+    runtime, port = provision.runtime, host.ask(FreePort()) if host else PLANNED_PORT
+    weights, launch = _launch(lab, launcher, model, settings, runtime, machine, port, weights_of)
+    root = f"http://127.0.0.1:{launch.serve.port}"
+    deployment = Deployment(
+        id=identity,
+        created_at=time.time(),
+        engine=engine.name,
+        model=model,
+        served_model=launch.served_model,
+        address=Address(root=root, api_key_env=settings.api_key_env),
+        settings=settings,
+        weights=weights,
+        runtime=runtime,
+        command=flags.command_line(launch.serve.env, launch.serve.argv),
+    )
+    observe = Observe("read settings", [MODELS, *engine.paths])
+    steps = [*provision.steps, *downloads, launch.serve, *launch.then, observe]
+    job = DeployJob(instance, deployment.address.target(), steps)
+    return Compiled(deployment, job, provision.base_image)
+
+
+def _on_a_bare_host(
+    engine: Engine,
+    launcher: Launcher,
+    settings: Settings,
+    machine: Machine,
+    patch: Patch | None,
+    container: str,
+) -> Provision:
+    kinds = runtimes.candidates(engine.name, launcher, settings, machine, patched=bool(patch))
+    if "docker" in kinds and "environment" not in kinds[: kinds.index("docker")]:
+        return runtimes.container(launcher, settings, machine, patch, container)
+    if "environment" in kinds:
+        return runtimes.environment(launcher, settings, machine, patch)
+    return Provision(Runtime(kind="binary", program=_wanted(launcher, settings)), [])
 
 
 def _launchable(lab: Lab, name: str) -> tuple[Engine, Launcher]:

@@ -8,6 +8,7 @@ from inferlab.agent.gpus import Gpu
 from inferlab.analysis.sizing.setup import TENSOR_PARALLEL_ENGINES
 from inferlab.core.gpus import GpuSpec, gpu_from_facts, gpu_named
 from inferlab.core.nouns import Finding
+from inferlab.core.offers import MachineType
 from inferlab.core.settings import Settings
 from inferlab.hosts.host import Host
 
@@ -39,6 +40,13 @@ def named(name: str, settings: Settings, host_ram_gib: float | None) -> Hardware
     memory_mib = round(host_ram_gib * 1024) if host_ram_gib else None
     count = 1 if settings.gpus is None else settings.gpus
     return Hardware(gpu if count else None, count, count, architecture, memory_mib)
+
+
+def of_type(kind: MachineType, engine: str, settings: Settings) -> Hardware:
+    only_one = settings.gpus is None and engine in TENSOR_PARALLEL_ENGINES
+    count = 1 if only_one else kind.gpu_count if settings.gpus is None else settings.gpus
+    gpu = kind.gpu if count else None
+    return Hardware(gpu, count, kind.gpu_count, kind.architecture, kind.memory_mib, swap_mib=0)
 
 
 def on_host(host: Host, engine: str, settings: Settings) -> Hardware:

@@ -2,6 +2,7 @@
 
 import queue
 import threading
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -88,6 +89,7 @@ def image_arch_finding(
         build = _find(ImageName.parse(image), platform, cache)
     except UnreadableError as error:
         check.note = f"The image's architectures are unknown: {error}."
+        check.findings = list(_by_another_tag(check, capability))
         return check
 
     check.architectures, check.digest = cuda.entries(build.architectures) or None, build.digest
@@ -101,6 +103,19 @@ def image_arch_finding(
         check.findings = [_lacks_arch(check, build, capability)]
     check.note += build.caveat
     return check
+
+
+def _by_another_tag(check: ImageCheck, capability: str | None) -> Iterator[Finding]:
+    """A gap that an earlier release had is likely to be there still."""
+    for name, lists in RECORDED.items():
+        same = check.image.startswith(f"{name.repository}:v")
+        if same and cuda.runs_on(lists.get(check.platform or ""), capability) is False:
+            finding = _lacks_arch(check, _Build(list(lists), others=lists), capability)
+            finding.summary = (
+                f"{check.image} probably cannot run here. Its own list could not be read, and the "
+                f"{check.platform} build of {name.reference} has no kernels for {capability}."
+            )
+            yield finding
 
 
 def _verdict(architectures: str | None, platform: str, capability: str | None) -> str:

@@ -6,12 +6,13 @@ from inferlab.agent.commands import SetDeadline, Start, Stop, WhoHolds
 from inferlab.core.errors import LabError
 from inferlab.core.limits import MAX_TTL_MINUTES
 from inferlab.core.nouns import Deployment, Instance, check_name, check_price, new_id, one_of_each
+from inferlab.core.orders import Order
 from inferlab.core.results import InstanceList, InstanceResult, Logs
 from inferlab.core.settings import Settings
 from inferlab.hosts.host import UnreachableError
 from inferlab.lab.jobs import JobView, host_unreachable
 from inferlab.lab.lab import ENDPOINT, Lab
-from inferlab.lab.snapshots import Snapshot, details, last_lines, look, read_log, row
+from inferlab.lab.snapshots import Snapshot, details, last_lines, look, read_log, row, save_output
 from inferlab.lab.waiting import Wait
 
 DEFAULT_TTL_MINUTES = 60.0
@@ -30,17 +31,43 @@ def create(
     provider: str | None = None,
     host: str | None = None,
     usd_per_hour: float | None = None,
-    ttl_minutes: float = DEFAULT_TTL_MINUTES,
+    ttl_minutes: float | None = None,
     skip_fit_check: bool = False,
+    order: Order | None = None,
 ) -> InstanceResult:
     """Safe to repeat: the same call finds the instance that it made, and retries a failed one."""
     check_name(name)
     check_price(usd_per_hour)
-    provider = lab.provider_for(provider, host)
-    deadline = _deadline(ttl_minutes)
+    order = order or Order()
+    provider = lab.provider_for(provider, host, order, usd_per_hour)
+    deadline = _deadline(DEFAULT_TTL_MINUTES if ttl_minutes is None else ttl_minutes)
     with lab.changing(name):
-        existing = live_snapshot(lab, name)
-        if existing is None:
+        if existing := live_snapshot(lab, name):
+            instance, current = existing.instance, existing.deployment
+            refuse_other_settings(
+                name,
+                provider=(provider, instance.provider),
+                host=(host, instance.host),
+                engine=(engine, current.engine),
+                model=(model, current.model),
+                settings=(settings, current.settings),
+                **_terms(instance, order, usd_per_hour),
+            )
+            if existing.unreachable:
+                raise existing.unreachable
+            if instance.rental and not instance.rental.launched:
+                from inferlab.lab import rentals
+
+                rentals.resume(lab, instance, current)
+            elif existing.state == "failed" or existing.status is None:
+                _start(lab, instance, current, engine, model, settings, skip_fit_check)
+        elif provider in lab.clouds:
+            from inferlab.lab import rentals
+
+            rentals.rent(
+                lab, provider, name, order, engine, model, settings, ttl_minutes, skip_fit_check
+            )
+        else:
             instance = Instance(
                 id=new_id(),
                 name=name,
@@ -50,22 +77,7 @@ def create(
                 host=host,
                 usd_per_hour=usd_per_hour,
             )
-        else:
-            instance, current = existing.instance, existing.deployment
-            refuse_other_settings(
-                name,
-                provider=(provider, instance.provider),
-                host=(host, instance.host),
-                engine=(engine, current.engine),
-                model=(model, current.model),
-                settings=(settings, current.settings),
-                usd_per_hour=(usd_per_hour, instance.usd_per_hour),
-            )
-        if existing and existing.unreachable:
-            raise existing.unreachable
-        if existing is None or existing.state == "failed" or existing.status is None:
-            replaced = existing.deployment if existing else None
-            _start(lab, instance, replaced, engine, model, settings, skip_fit_check)
+            _start(lab, instance, None, engine, model, settings, skip_fit_check)
     return progress(lab, wait, name)
 
 
@@ -107,9 +119,14 @@ def update(lab: Lab, name: str, ttl_minutes: float) -> InstanceResult:
     deadline = _deadline(ttl_minutes)
     with lab.changing(name):
         instance = _ours(lab, name).instance
-        left_s = lab.host(instance).ask(SetDeadline(instance.folder, deadline - time.time()))
-        instance.deadline = time.time() + left_s
-        lab.ledger.update_instance(instance)
+        if instance.rental:
+            from inferlab.lab import rentals
+
+            rentals.move_deadline(lab, instance, deadline)
+        else:
+            left_s = lab.host(instance).ask(SetDeadline(instance.folder, deadline - time.time()))
+            instance.deadline = time.time() + left_s
+            lab.ledger.update_instance(instance)
     return details(lab, look(lab, instance))
 
 
@@ -158,6 +175,16 @@ def refuse_other_settings(name: str, **asked_and_existing: tuple[object, object]
         )
 
 
+def _terms(
+    instance: Instance, order: Order, usd_per_hour: float | None
+) -> dict[str, tuple[object, object]]:
+    if instance.rental is None:
+        return {"usd_per_hour": (usd_per_hour, instance.usd_per_hour)}
+    has = Order.model_validate(instance.rental.order | {"region": instance.region})
+    asked = order.model_copy(update={"region": order.region or instance.region})
+    return {name: (value, getattr(has, name)) for name, value in asked}
+
+
 def _start(
     lab: Lab,
     instance: Instance,
@@ -167,19 +194,25 @@ def _start(
     settings: Settings,
     skip_fit_check: bool,
 ) -> None:
-    from inferlab.lab.plans import checked  # slow to load, and a sweep has no use for it
+    from inferlab.lab import plans, rentals  # slow to load, and a sweep has no use for them
 
-    host = lab.host(instance)
-    compiled = checked(lab, host, instance.name, engine, model, settings, skip_fit_check)
+    host, asked = lab.host(instance), (engine, model, settings, skip_fit_check)
+    if instance.rental:
+        compiled = rentals.compile_for(lab, instance, *asked)
+    else:
+        compiled = plans.checked(lab, host, instance.name, *asked)
     old_folder = instance.folder_of(replaced) if replaced else None
     if (holder := host.ask(WhoHolds())) and holder.folder != old_folder:
         raise holder.refusal()
     if old_folder:
         host.ask(Stop(old_folder, "it was being replaced"))
+        save_output(lab, instance)
+    compiled.deployment.created_at = time.time()
     # The row comes first, so that nothing can run that the ledger does not know of.
     lab.ledger.add(instance, compiled.deployment)
     try:
-        host.ask(SetDeadline(instance.folder, (instance.deadline or 0.0) - time.time()))
+        if not instance.rental:  # which has had its deadline since it booted
+            host.ask(SetDeadline(instance.folder, (instance.deadline or 0.0) - time.time()))
         host.ask(Start(instance.folder_of(compiled.deployment), compiled.job))
     except UnreachableError:
         raise  # it may have started, so the row stays

@@ -12,9 +12,12 @@ import platformdirs
 from inferlab.agent.files import acquire
 from inferlab.core.errors import LabError, unknown
 from inferlab.core.nouns import Instance, as_time
+from inferlab.core.orders import Order
 from inferlab.core.results import Billing
 from inferlab.hosts.host import Host
 from inferlab.hosts.local import LocalHost
+from inferlab.providers.aws.provider import AwsProvider
+from inferlab.providers.cloud import Cloud
 from inferlab.providers.endpoint import EndpointProvider
 from inferlab.providers.local import LocalProvider
 from inferlab.providers.provider import Provider
@@ -41,9 +44,13 @@ class Lab:
         self.runs = RunStore(self.home)
         self.this_machine = LocalHost(self.home, PurePosixPath(self.cache))
         self.ssh = SshProvider(self.home, self.cache)
+        self.clouds: dict[str, Cloud] = {
+            "aws": AwsProvider(self.home, self.cache, lambda: self.config),
+        }
         self.providers: dict[str, Provider] = {
             "local": LocalProvider(self.this_machine),
             "ssh": self.ssh,
+            **self.clouds,
             ENDPOINT: EndpointProvider(self.this_machine),
         }
 
@@ -65,7 +72,13 @@ class Lab:
         names = [instance.name for instance in self.ledger.live()]
         raise unknown("instance", name, names, "Start one with create_instance or attach_endpoint.")
 
-    def provider_for(self, provider: str | None, host: str | None) -> str:
+    def provider_for(
+        self,
+        provider: str | None,
+        host: str | None,
+        order: Order | None = None,
+        usd_per_hour: float | None = None,
+    ) -> str:
         provider = provider or ("ssh" if host else "local")
         if provider == ENDPOINT or provider not in self.providers:
             raise unknown("provider", provider, [p for p in self.providers if p != ENDPOINT])
@@ -73,7 +86,23 @@ class Lab:
             raise LabError(
                 "host goes with provider ssh, and only with it.", "Give both or neither."
             )
+        if provider in self.clouds and usd_per_hour is not None:
+            raise LabError(f"{provider} gives its own price.", "Leave usd_per_hour out.")
+        takes = self.clouds[provider].order_fields if provider in self.clouds else ()
+        if astray := [name for name in (order.given() if order else ()) if name not in takes]:
+            suited = [
+                name for name, cloud in self.clouds.items() if astray[0] in cloud.order_fields
+            ]
+            raise LabError(
+                f"{astray[0]} has no meaning for provider {provider}.",
+                f"Leave it out, or give provider {' or '.join(suited)}.",
+            )
         return provider
+
+    def cloud(self, provider: str) -> Cloud:
+        if provider not in self.clouds:
+            raise unknown("cloud provider", provider, self.clouds)
+        return self.clouds[provider]
 
     def machine(self, provider: str | None, host: str | None) -> Host:
         self.provider_for(provider, host)
@@ -98,9 +127,12 @@ class Lab:
     def billing(self) -> Billing | None:
         now = time.time()
         priced = [
-            (instance.name, instance.usd_per_hour, instance.deadline)
+            (instance.name, instance.all_in_usd_per_hour, instance.deadline)
             for instance in self.ledger.live()
-            if instance.usd_per_hour and instance.deadline and instance.deadline > now
+            # In a cloud, it counts until its end has been confirmed.
+            if instance.usd_per_hour
+            and instance.deadline
+            and (instance.rental or instance.deadline > now)
         ]
         if not priced:
             return None

@@ -11,12 +11,12 @@ from inferlab.agent.wire.route import Route
 from inferlab.analysis.deployments import deployment_findings
 from inferlab.core.errors import LabError
 from inferlab.core.limits import MAX_REQUESTS
-from inferlab.core.nouns import Finding, Instance, Run, as_time, new_id
+from inferlab.core.nouns import Finding, Run, as_time, new_id
 from inferlab.core.workload import CapacityWorkload, SweepWorkload
 from inferlab.hosts.host import UnreachableError
 from inferlab.lab.endpoints import observe_now
 from inferlab.lab.lab import ENDPOINT, Lab
-from inferlab.lab.snapshots import engine_of, ready
+from inferlab.lab.snapshots import Snapshot, engine_of, ready
 from inferlab.workloads.plans import LoadPlan, check_context, plan_load
 
 
@@ -63,7 +63,7 @@ def start(lab: Lab, name: str, workload: SweepWorkload | CapacityWorkload) -> st
         deployment=deployment,
         workload=workload.model_dump(mode="json"),
         load_host={"label": host.label, **msgspec.to_builtins(host.ask(ReadFacts()))},
-        findings=[*deployment_findings(deployment), *_warnings(instance, workload, plan)],
+        findings=[*deployment_findings(deployment), *_warnings(snapshot, workload, plan)],
     )
     lab.runs.add(run)
     try:
@@ -77,13 +77,17 @@ def start(lab: Lab, name: str, workload: SweepWorkload | CapacityWorkload) -> st
 
 
 def _warnings(
-    instance: Instance, workload: SweepWorkload | CapacityWorkload, plan: LoadPlan
+    snapshot: Snapshot, workload: SweepWorkload | CapacityWorkload, plan: LoadPlan
 ) -> Iterator[Finding]:
-    if instance.deadline and time.time() + plan.least_seconds > instance.deadline:
+    instance, least_s = snapshot.instance, plan.least_seconds
+    settings, ceiling = snapshot.deployment.settings, snapshot.deployment.ceiling_tok_s
+    if settings and ceiling and not settings.drafter and workload.output_length == "fixed":
+        least_s += plan.least_replies_in_a_row(settings.slots) * workload.output_tokens / ceiling
+    if instance.deadline and time.time() + least_s > instance.deadline:
         yield Finding(
             code="deadline_too_soon",
             summary="At its start, this run could not finish before the instance's deadline.",
-            evidence={"run_s": plan.least_seconds, "deadline": as_time(instance.deadline)},
+            evidence={"run_s": round(least_s, 1), "deadline": as_time(instance.deadline)},
             next_step="Move the deadline with update_instance.",
         )
     if workload.prompts_file and workload.input_tokens:

@@ -1,16 +1,25 @@
 """The checks that come before spending. `plan` reports them, and `checked` acts on them."""
 
+from collections.abc import Collection
+
 from inferlab.analysis.sizing import Sizing, size_deployment
 from inferlab.core.errors import LabError
 from inferlab.core.gpu_checks import ImageCheck
 from inferlab.core.gpus import GPU_NAMES, gpu_named
 from inferlab.core.nouns import Finding, check_price
+from inferlab.core.orders import Order
 from inferlab.core.plan import Plan
 from inferlab.core.settings import Settings
 from inferlab.engines.patches import Patch
 from inferlab.engines.patches.turing import TURING
 from inferlab.hosts.host import Host
-from inferlab.lab.deployments import Compiled, compile_deployment, engine_for, planned_launch
+from inferlab.lab.deployments import (
+    Compiled,
+    Planned,
+    compile_deployment,
+    engine_for,
+    planned_launch,
+)
 from inferlab.lab.hardware import Hardware, hardware_findings, memory_in_use, named, on_host
 from inferlab.lab.images import image_arch_finding
 from inferlab.lab.lab import Lab
@@ -32,21 +41,27 @@ def plan(
     provider: str | None = None,
     host: str | None = None,
     usd_per_hour: float | None = None,
+    order: Order | None = None,
 ) -> Plan:
     check_price(usd_per_hour)
     engine_for(lab, engine)
+    order = order or Order()
     if (gpu and (provider or host)) or (host_ram_gib and not gpu):
         raise LabError(
             "A plan is for a named gpu, with host_ram_gib, or for a real host.",
             "Give gpu, or provider and host, and not both.",
         )
+    if (place := lab.provider_for(provider, host, order, usd_per_hour)) in lab.clouds:
+        from inferlab.lab import cloud_plans  # which builds on this file
+
+        return cloud_plans.plan(lab, place, order, engine, model, settings)
     if gpu:
         hardware = named(gpu, settings, host_ram_gib)
     else:
         hardware = on_host(lab.machine(provider, host), engine, settings)
-    sizing = _size(lab, hardware, engine, model, settings)
+    sizing = size(lab, hardware, engine, model, settings)
     capability = hardware.gpu.capability if hardware.gpu else None
-    patch = _patch(sizing)
+    patch = patch_for(sizing)
     launch = planned_launch(
         lab,
         engine,
@@ -56,30 +71,42 @@ def plan(
         patch=patch,
         capability=capability,
     )
-    command, runtime, image = launch.command, launch.runtime, launch.image
     if hardware.host:  # only it knows whether Docker or a binary is there
         try:
             exact = compile_deployment(lab, hardware.host, "plan", engine, model, settings, patch)
         except LabError as error:
             sizing.findings.append(_refusal(error))
         else:
-            command, image = exact.deployment.command or command, exact.image
-            runtime = exact.deployment.runtime.kind if exact.deployment.runtime else runtime
-    image_check = _check_image(lab, hardware, image)
-    if image_check:
-        sizing.findings, image_check.findings = [*image_check.findings, *sizing.findings], []
+            command, runtime = exact.deployment.command, exact.deployment.runtime
+            launch = Planned(command or "", exact.image, runtime.kind if runtime else "")
+    image_check = check_image(lab, hardware, launch.image, sizing)
     sizing.findings += memory_in_use(hardware)
-    obstacles = [finding.code for finding in sizing.findings if finding.code in WOULD_FAIL]
+    result = report(sizing, hardware, launch, image_check)
+    result.usd_per_hour = usd_per_hour
+    if gpu and not gpu_named(gpu):
+        result.next_step = f"Plan on its host, or name one of: {', '.join(GPU_NAMES)}."
+    return result
+
+
+def report(
+    sizing: Sizing,
+    hardware: Hardware,
+    launch: Planned,
+    image: ImageCheck | None,
+    cured: Collection[str] = (),
+) -> Plan:
+    obstacles = [f.code for f in sizing.findings if f.code in WOULD_FAIL and f.code not in cured]
+    then = "Follow the findings, and plan again" if obstacles else "create_instance starts it"
     return Plan(
         **dict(sizing),
         summary=_summary(sizing, hardware, obstacles),
         gpu=hardware.gpu.name if hardware.gpu else None,
         gpu_count=hardware.in_use,
-        usd_per_hour=usd_per_hour,
-        runtime=runtime,
-        command=command,
-        image=image_check,
-        next_step=_next_step(gpu, obstacles),
+        usd_per_hour=None,
+        runtime=launch.runtime,
+        command=launch.command,
+        image=image,
+        next_step=f"These are estimates, and nothing was started. {then}.",
     )
 
 
@@ -95,24 +122,31 @@ def checked(
     """A deployment that is ready to start, patched if it must be, unless it cannot work."""
     engine_for(lab, engine)
     hardware = on_host(host, engine, settings)
-    sizing = _size(lab, hardware, engine, model, settings)
-    compiled = compile_deployment(lab, host, instance, engine, model, settings, _patch(sizing))
-    image_check = _check_image(lab, hardware, compiled.image)
-    findings = [*(image_check.findings if image_check else ()), *sizing.findings]
-    for finding in () if skip_fit_check else findings:
-        if finding.code in REFUSING:
+    sizing = size(lab, hardware, engine, model, settings)
+    compiled = compile_deployment(lab, host, instance, engine, model, settings, patch_for(sizing))
+    check_image(lab, hardware, compiled.image, sizing)
+    refuse(sizing, skip_fit_check)
+    return annotated(compiled, sizing)
+
+
+def refuse(sizing: Sizing, skip_fit_check: bool, cured: Collection[str] = ()) -> None:
+    for finding in () if skip_fit_check else sizing.findings:
+        if finding.code in REFUSING and finding.code not in cured:
             raise LabError(
                 f"{finding.code}: {finding.summary} Nothing was started.",
                 f"{finding.next_step} If this estimate is wrong, skip_fit_check overrides it.",
             )
+
+
+def annotated(compiled: Compiled, sizing: Sizing) -> Compiled:
     deployment = compiled.deployment
     patched = deployment.runtime is not None and deployment.runtime.patch is not None
-    deployment.needs_patch = sizing.needs_patch
-    deployment.findings = [f for f in findings if not (patched and f.code == "needs_patch")]
+    deployment.needs_patch, deployment.ceiling_tok_s = sizing.needs_patch, sizing.ceiling_tok_s
+    deployment.findings = [f for f in sizing.findings if not (patched and f.code == "needs_patch")]
     return compiled
 
 
-def _size(lab: Lab, hardware: Hardware, engine: str, model: str, settings: Settings) -> Sizing:
+def size(lab: Lab, hardware: Hardware, engine: str, model: str, settings: Settings) -> Sizing:
     sizing = size_deployment(
         shape_of(lab, hardware.host, model, engine),
         engine,
@@ -128,14 +162,19 @@ def _size(lab: Lab, hardware: Hardware, engine: str, model: str, settings: Setti
     return sizing
 
 
-def _patch(sizing: Sizing) -> Patch | None:
+def patch_for(sizing: Sizing) -> Patch | None:
     return TURING if sizing.needs_patch else None
 
 
-def _check_image(lab: Lab, hardware: Hardware, image: str | None) -> ImageCheck | None:
+def check_image(
+    lab: Lab, hardware: Hardware, image: str | None, sizing: Sizing
+) -> ImageCheck | None:
+    """What it finds goes first among the sizing's findings."""
     if image is None or hardware.gpu is None:
         return None
-    return image_arch_finding(image, hardware.architecture, hardware.gpu.capability, lab.cache)
+    check = image_arch_finding(image, hardware.architecture, hardware.gpu.capability, lab.cache)
+    sizing.findings, check.findings = [*check.findings, *sizing.findings], []
+    return check
 
 
 def _refusal(error: LabError) -> Finding:
@@ -158,10 +197,3 @@ def _summary(sizing: Sizing, hardware: Hardware, obstacles: list[str]) -> str:
     speed = f", at {low:g} to {high:g} tokens a second for one user" if low and high else ""
     offload = f", with {sizing.cpu_offload_gib:g} GiB in RAM" if sizing.cpu_offload_gib else ""
     return f"It fits on {hardware}{offload}{speed}.{but}"
-
-
-def _next_step(gpu: str | None, obstacles: list[str]) -> str:
-    if gpu and not gpu_named(gpu):
-        return f"Plan on its host, or name one of: {', '.join(GPU_NAMES)}."
-    then = "Follow the findings, and plan again" if obstacles else "create_instance starts it"
-    return f"These are estimates, and nothing was started. {then}."

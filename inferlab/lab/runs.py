@@ -152,7 +152,7 @@ def _explain_failure(lab: Lab, run: Run, status: Status | None, result: RunResul
         and ended < (status.ended_at or 0) + 15
     ):
         log, causes = snapshots.read_log(lab, snapshot)
-        if why := snapshots.why_it_ended(snapshot.status):
+        if (why := snapshots.why_it_ended(snapshot.status)) and why != status.cause:
             result.error = f"{result.error} {why}"
             result.log_tail = snapshots.last_lines(log, snapshots.TAIL_BYTES) or None
             result.findings = one_of_each([*causes, *result.findings])

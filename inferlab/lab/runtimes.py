@@ -37,6 +37,9 @@ class Machine:
     gpus: int  # that the engine will use
     capability: str | None = None
     system: str = "linux"
+    # These two only on a machine that is ours to change.
+    swap_gib: int = 0
+    build_jobs: int = 0  # above 0, the image is built from source
 
 
 @dataclass(frozen=True)
@@ -145,6 +148,13 @@ def container(
     )
     present = ["docker", "image", "inspect", base]
     steps: list[AnyStep] = [Run("pull image", ["docker", "pull", base], unless=present)]
+    published = base
+    if machine.build_jobs and launcher.image and (source := launcher.image.source):
+        version, capability = version_of(launcher, settings), machine.capability or ""
+        runtime.image = base = f"inferlab-built-{launcher.program}:{version}-{capability}"
+        build = ["docker", "build", "--tag", base]
+        build += source.build(version, capability, machine.build_jobs)
+        steps = [Run("build from source", build, unless=["docker", "image", "inspect", base])]
     if patch:
         digest = hashlib.sha256(base.encode()).hexdigest()[:12]
         runtime.image, runtime.patch = f"inferlab-patched-{digest}:{patch.name}", patch.name
@@ -159,9 +169,19 @@ def container(
             Run("patch", build, files=files, failure=PATCH_REFUSED),
             Run("verify patch", check, container=True, failure=PATCH_UNPROVEN),
         ]
-    return Provision(runtime, steps, base)
+    return Provision(runtime, steps, published)
 
 
+def swap(machine: Machine) -> list[AnyStep]:
+    file = str(machine.cache / f"swap-{machine.swap_gib}")
+    argv = ["sh", "-ec", _ADD_SWAP, "add-swap", file, f"{machine.swap_gib}G"]
+    return [Run("add swap", argv, failure="Swap could not be added.")] if machine.swap_gib else []
+
+
+_ADD_SWAP = (
+    'if swapon --show=NAME --noheadings | grep -qxF "$1"; then exit; fi; '
+    'fallocate -l "$2" "$1"; chmod 600 "$1"; mkswap "$1"; swapon "$1"'
+)
 _RUN = ["docker", "run", "--rm", "--init", "--pull", "never"]
 
 

@@ -3,11 +3,13 @@
 import time
 from dataclasses import dataclass
 
-from inferlab.agent.commands import ListProcesses
+import msgspec
+
+from inferlab.agent.commands import ListProcesses, ReadFacts
 from inferlab.agent.folder import DEADLINE, Status
 from inferlab.analysis.deployments import deployment_findings
 from inferlab.core.errors import LabError
-from inferlab.core.nouns import Deployment, Finding, Instance, as_time, one_of_each
+from inferlab.core.nouns import AT_DEADLINE, Deployment, Finding, Instance, as_time, one_of_each
 from inferlab.core.results import InstanceResult, InstanceRow, InstanceState, StageTime
 from inferlab.engines import GENERIC
 from inferlab.engines.engine import Engine
@@ -17,11 +19,11 @@ from inferlab.hosts.host import UnreachableError
 from inferlab.lab.deployments import engine_for
 from inferlab.lab.jobs import JobView, host_unreachable
 from inferlab.lab.lab import ENDPOINT, Lab
+from inferlab.providers.cloud import Sighting
 
 START_GRACE_S = 15.0  # between a deployment's row and its job
 TAIL_BYTES = 1500
 LINE_CHARS = 300
-AT_DEADLINE = "The instance reached its deadline."
 
 
 @dataclass(frozen=True)
@@ -37,20 +39,14 @@ class Snapshot:
     def folder(self) -> str:
         return self.instance.folder_of(self.deployment)
 
-    @property
-    def cost_usd(self) -> float | None:
-        instance = self.instance
-        if instance.usd_per_hour is None or instance.provider == ENDPOINT:
-            return None
-        hours = ((instance.ended_at or time.time()) - instance.created_at) / 3600
-        return round(instance.usd_per_hour * hours, 6)
-
 
 def look(lab: Lab, instance: Instance) -> Snapshot:
     deployment = lab.ledger.deployment_of(instance)
     if instance.provider == ENDPOINT or instance.forgotten:
         return Snapshot(instance, deployment, None, "terminated" if instance.ended_at else "ready")
     try:
+        if instance.rental:
+            return _look_in_cloud(lab, instance, deployment)
         return _look(lab, instance, deployment)
     except UnreachableError as error:
         last_known: InstanceState = "ready" if deployment.observed else "installing"
@@ -63,16 +59,8 @@ def _look(lab: Lab, instance: Instance, deployment: Deployment) -> Snapshot:
     status = job.status()
     if instance.ended_at:
         return Snapshot(instance, deployment, status, "terminated")
-    if status is None and time.time() < deployment.created_at + START_GRACE_S:
-        return Snapshot(instance, deployment, status, "installing")
-    if status and status.state == "running":
-        return Snapshot(instance, deployment, status, "installing")
-    if status and status.state == "serving":
-        if deployment.observed is None:
-            _observe(lab, deployment, status, readable(job.log().head))
-            lab.ledger.update_deployment(deployment)
-        return Snapshot(instance, deployment, status, "ready")
-
+    if alive := _alive(lab, instance, deployment, status):
+        return alive
     try:
         orphaned = bool(lab.host(instance).ask(ListProcesses(instance.folder)))
     except UnreachableError:
@@ -84,11 +72,51 @@ def _look(lab: Lab, instance: Instance, deployment: Deployment) -> Snapshot:
     due = (status and status.cause == DEADLINE) or time.time() >= (instance.deadline or 0)
     if due and not orphaned:
         save_output(lab, instance)
-        ended_at = min(instance.deadline or 0, time.time())
-        instance = instance.model_copy(update={"ended_at": ended_at, "end_reason": AT_DEADLINE})
+        instance.end(AT_DEADLINE, min(instance.deadline or 0, time.time()))
         lab.ledger.update_instance(instance)
         return Snapshot(instance, deployment, status, "terminated")
     return Snapshot(instance, deployment, status, "failed", _failure(status, orphaned))
+
+
+def _look_in_cloud(lab: Lab, instance: Instance, deployment: Deployment) -> Snapshot:
+    assert instance.rental
+    cloud, job = (
+        lab.cloud(instance.provider),
+        JobView(lab, instance, instance.folder_of(deployment)),
+    )
+    sighting = Sighting() if instance.ended_at else cloud.sight(instance)
+    if sighting.ended_at:
+        instance.rental.launched = True
+        instance.end(sighting.reason or "", sighting.ended_at)
+        lab.ledger.update_instance(instance)
+        save_output(lab, instance)
+    status = job.status()
+    if instance.ended_at:
+        why = status.cause if status and status.state == "failed" else None
+        return Snapshot(instance, deployment, status, "terminated", why)
+    if not sighting.reason and (alive := _alive(lab, instance, deployment, status)):
+        return alive
+    grace = f"It is terminated after {cloud.grace_s / 60:g} minutes without an engine."
+    why = sighting.reason or _failure(status, False)
+    return Snapshot(instance, deployment, status, "failed", f"{why} {grace}")
+
+
+def _alive(
+    lab: Lab, instance: Instance, deployment: Deployment, status: Status | None
+) -> Snapshot | None:
+    if status is None and time.time() < deployment.created_at + START_GRACE_S:
+        return Snapshot(instance, deployment, status, "installing")
+    if status and status.state == "running":
+        return Snapshot(instance, deployment, status, "installing")
+    if status and status.state == "serving":
+        if deployment.observed is None:
+            if deployment.host is None and (host := lab.host(instance)) is not lab.this_machine:
+                deployment.host = msgspec.to_builtins(host.ask(ReadFacts()))
+            log = JobView(lab, instance, instance.folder_of(deployment)).log()
+            _observe(lab, deployment, status, readable(log.head))
+            lab.ledger.update_deployment(deployment)
+        return Snapshot(instance, deployment, status, "ready")
+    return None
 
 
 def ready(lab: Lab, name: str) -> Snapshot:
@@ -121,19 +149,23 @@ def row(snapshot: Snapshot) -> InstanceRow:
         state=snapshot.state,
         provider=instance.provider,
         host=instance.host,
+        instance_type=instance.instance_type,
+        region=instance.region,
+        spot=instance.spot,
         engine=deployment.engine,
         model=deployment.model,
         url=deployment.address.url,
         deadline=as_time(instance.deadline) if instance.deadline else None,
         usd_per_hour=instance.usd_per_hour,
-        cost_usd=snapshot.cost_usd,
+        cost_usd=instance.cost_usd,
         error=snapshot.error,
     )
 
 
 def details(lab: Lab, snapshot: Snapshot) -> InstanceResult:
     deployment = snapshot.deployment
-    log, causes = read_log(lab, snapshot) if snapshot.state == "failed" else ("", [])
+    failed = snapshot.error and not snapshot.unreachable
+    log, causes = read_log(lab, snapshot) if failed else ("", [])
     result = InstanceResult(
         **dict(row(snapshot)),
         stages=stages(snapshot),
@@ -147,12 +179,17 @@ def details(lab: Lab, snapshot: Snapshot) -> InstanceResult:
         findings=one_of_each([*causes, *deployment_findings(deployment)]),
         next_step=_next_step(snapshot),
     )
+    if rental := snapshot.instance.rental:
+        result.account, result.terms = rental.account, rental.terms
+        result.worst_case_usd = rental.reserved_usd
     if snapshot.unreachable:
         result.findings.insert(0, host_unreachable(snapshot.unreachable))
         result.next_step = snapshot.unreachable.next_step
     if causes:
         result.error = f"{result.error} {causes[0].summary}"
-        result.next_step = f"{causes[0].next_step} Then call deploy_model, or terminate_instance."
+        live = snapshot.state == "failed"
+        then = "Then call deploy_model, or terminate_instance." if live else result.next_step
+        result.next_step = f"{causes[0].next_step} {then}"
     return result
 
 
@@ -233,6 +270,9 @@ def _failure(status: Status | None, orphaned: bool) -> str:
 
 
 def _next_step(snapshot: Snapshot) -> str:
+    rental = snapshot.instance.rental
+    if snapshot.state == "failed" and rental and not rental.launched:
+        return "Repeat create_instance, which never starts a second one, or terminate_instance."
     if snapshot.state == "failed":
         advice = snapshot.status.next_step if snapshot.status else ""
         return f"{advice} Call deploy_model to try again, or terminate_instance.".strip()

@@ -36,18 +36,32 @@ _WORDS = {
 
 
 def resolve_weights(
-    model: str, formats: tuple[str, ...], host: Host, cache: Path, *, draft: bool = False
+    model: str,
+    formats: tuple[str, ...],
+    host: Host | None,
+    host_cache: PurePosixPath,
+    cache: Path,
+    *,
+    draft: bool = False,
 ) -> tuple[Weights, list[AnyStep]]:
+    """`host` is None for a machine that does not exist yet."""
     match parse_model(model) if formats else None:
         case ModelFile(path):
+            if host is None:
+                raise LabError(
+                    f"The model {model!r} reads as a path, and a cloud machine starts empty.",
+                    "Name a Hugging Face repository or an Ollama tag.",
+                )
             return _on_disk(path, formats, host), []
         case HubModel() as name:
-            return _hub_model(name, formats, list_repository(name.repository, cache), host, draft)
+            return _hub_model(
+                name, formats, list_repository(name.repository, cache), host_cache, draft
+            )
         case OllamaTag() as tag:
-            weights = planned_weights(model, formats, host.cache)
+            weights = planned_weights(model, formats, host_cache)
             return weights.model_copy(update={"size_bytes": ollama_size(tag, cache)}), []
         case None:
-            return planned_weights(model, formats, host.cache), []
+            return planned_weights(model, formats, host_cache), []
 
 
 def planned_weights(model: str, formats: tuple[str, ...], cache: PurePosixPath) -> Weights:
@@ -119,9 +133,9 @@ def _on_disk(path: str, formats: tuple[str, ...], host: Host) -> Weights:
 
 
 def _hub_model(
-    model: HubModel, formats: tuple[str, ...], listing: Listing, host: Host, draft: bool
+    model: HubModel, formats: tuple[str, ...], listing: Listing, cache: PurePosixPath, draft: bool
 ) -> tuple[Weights, list[AnyStep]]:
-    folder = host.cache / "models" / model.repository / listing.revision
+    folder = cache / "models" / model.repository / listing.revision
 
     def download(files: list[HubFile]) -> list[AnyStep]:
         return [

@@ -18,7 +18,7 @@ class EndpointProvider:
     def terminate(self, instance: Instance) -> str:
         return "Forgotten. The server is not ours: it is still running, and may still bill."
 
-    def billables(self, known: Sequence[Instance]) -> Survey:
+    def billables(self, known: Sequence[Instance], region: str | None = None) -> Survey:
         names = ", ".join([instance.name for instance in known if not instance.ended_at][:20])
         note = f"Attached servers are not ours, and are not audited: {names}."
         return Survey(notes=[note] if names else [])

@@ -20,5 +20,5 @@ class LocalProvider:
         end_engines(self.machine, instance)
         return f"{GONE} The machine itself may still bill." if instance.usd_per_hour else GONE
 
-    def billables(self, known: Sequence[Instance]) -> Survey:
+    def billables(self, known: Sequence[Instance], region: str | None = None) -> Survey:
         return Survey(running_engines(self.machine, "local", known))

@@ -28,5 +28,5 @@ class Provider(Protocol):
     def terminate(self, instance: Instance) -> str:
         """End it, read back that it is gone, and say what was done. What is gone is accepted."""
 
-    def billables(self, known: Sequence[Instance]) -> Survey:
+    def billables(self, known: Sequence[Instance], region: str | None = None) -> Survey:
         """What really runs. `known`, from the ledger, says where to look and adds prices."""

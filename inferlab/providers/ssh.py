@@ -33,7 +33,7 @@ class SshProvider:
         end_engines(self.host(instance), instance)
         return f"{GONE} {_may_still_bill(instance)}"
 
-    def billables(self, known: Sequence[Instance]) -> Survey:
+    def billables(self, known: Sequence[Instance], region: str | None = None) -> Survey:
         by_host: dict[str, list[Instance]] = {}
         for instance in known:
             if instance.ended_at is None or time.time() - instance.ended_at < REMEMBERED_S:

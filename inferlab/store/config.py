@@ -48,6 +48,7 @@ class AwsConfig(Input):
     bucket: str | None = None
     instance_profile: str | None = None
     hf_token_secret: str | None = None  # its name in Secrets Manager
+    failed_grace_minutes: float = Field(default=10, gt=0, le=120)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,10 @@
 """The record of every instance and deployment, shared by all processes that use one home."""
 
+import math
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from inferlab.core.errors import LabError
@@ -22,13 +24,28 @@ SCHEMA = (
 )
 
 
+@dataclass(frozen=True)
+class Spending:
+    settled_usd: float
+    reserved_usd: float
+
+    @property
+    def committed_usd(self) -> float:
+        return self.settled_usd + self.reserved_usd
+
+
+class OverBudgetError(Exception):
+    def __init__(self, before: Spending, more_usd: float) -> None:
+        self.before, self.more_usd = before, more_usd
+
+
 class Ledger:
     def __init__(self, path: Path) -> None:
         self._path = path
 
-    def add(self, instance: Instance, deployment: Deployment) -> None:
-        """Record a deployment, and its instance if that is new."""
-        with self._transaction() as database:
+    def add(self, instance: Instance, deployment: Deployment, budget_usd: float = 0.0) -> None:
+        """Record a deployment, and its instance with its reservation if that is new."""
+        with self._within(budget_usd) as database:
             database.execute(
                 "INSERT INTO instances VALUES (?, ?, 1, ?) ON CONFLICT (id) DO NOTHING",
                 (instance.id, instance.name, instance.model_dump_json()),
@@ -46,9 +63,9 @@ class Ledger:
                 "DELETE FROM instances WHERE id NOT IN (SELECT instance FROM deployments)"
             )
 
-    def update_instance(self, instance: Instance) -> None:
+    def update_instance(self, instance: Instance, budget_usd: float = math.inf) -> None:
         """An instance that has ended stays as it ended."""
-        with self._transaction() as database:
+        with self._within(budget_usd) as database:
             database.execute(
                 "UPDATE instances SET live = ?, document = ? WHERE id = ? AND live",
                 (instance.ended_at is None, instance.model_dump_json(), instance.id),
@@ -85,10 +102,24 @@ class Ledger:
             raise LabError(f"The instance {instance.name!r} could not start.", "Create it again.")
         return Deployment.model_validate_json(row[0])
 
+    def spending(self) -> Spending:
+        with self._connection() as database:
+            return _spending(database)
+
     def _instances(self, clause: str, *values: str) -> list[Instance]:
         with self._connection() as database:
             rows = database.execute(f"SELECT document FROM instances {clause}", values).fetchall()
         return [Instance.model_validate_json(document) for (document,) in rows]
+
+    @contextmanager
+    def _within(self, budget_usd: float) -> Iterator[sqlite3.Connection]:
+        """A transaction that is undone if it commits more money than the budget has left."""
+        with self._transaction() as database:
+            before = _spending(database)
+            yield database
+            after_usd = _spending(database).committed_usd
+            if after_usd > max(budget_usd, before.committed_usd) + 1e-9:
+                raise OverBudgetError(before, after_usd - before.committed_usd)
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
@@ -122,3 +153,14 @@ class Ledger:
                 "Upgrade inferlab. The file was not changed.",
             )
         return found
+
+
+def _spending(database: sqlite3.Connection) -> Spending:
+    """An instance whose end was never confirmed keeps its whole reservation."""
+    return Spending(
+        *database.execute(
+            """SELECT total(spent), total(CASE WHEN spent IS NULL THEN reserved END) FROM (SELECT
+                json_extract(document, '$.rental.spent_usd') AS spent,
+                json_extract(document, '$.rental.reserved_usd') AS reserved FROM instances)"""
+        ).fetchone()
+    )

@@ -36,6 +36,13 @@ class LoadPlan:
         trials = len(self.plan.loads) * self.plan.repeats if isinstance(self.plan, Sweep) else 1
         return trials * each_s + (trials - 1) * self.pause_s
 
+    def least_replies_in_a_row(self, slots: int) -> float:
+        """That must follow one another, in a sweep that is counted in requests."""
+        if not (isinstance(self.protocol, ClosedLoop) and isinstance(self.plan, Sweep)):
+            return 0.0
+        turns = sum(max(1.0, (load.users or 1) / slots) for load in self.plan.loads)
+        return turns * (self.protocol.requests_per_user or 0) * self.plan.repeats
+
 
 def plan_load(workload: SweepWorkload | CapacityWorkload) -> LoadPlan:
     lengths: list[int | None] = [*sorted(set(workload.input_tokens or ()))]

@@ -13,7 +13,7 @@ _REJECTED |= {"InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken"}
 _DENIED = {"UnauthorizedOperation", "AccessDenied", "AccessDeniedException", "403"}
 _THROTTLED = {"RequestLimitExceeded", "Throttling", "ThrottlingException", "SlowDown"}
 _THROTTLED |= {"TooManyRequestsException"}
-_NO_QUOTA = {"VcpuLimitExceeded": "on-demand", "MaxSpotInstanceCountExceeded": "spot"}
+NO_QUOTA = {"VcpuLimitExceeded": "on-demand", "MaxSpotInstanceCountExceeded": "spot"}
 _ACCOUNT = {"PendingVerification", "OptInRequired", "Blocked"}
 NO_DEFAULT_VPC = (
     "Make one with `aws ec2 create-default-vpc`, or give subnets and security_group under [aws] "
@@ -30,6 +30,10 @@ class AwsError(LabError):
     @property
     def denied(self) -> bool:
         return self.code in _DENIED
+
+    @property
+    def throttled(self) -> bool:
+        return self.code in _THROTTLED
 
 
 def translated(error: Exception, action: str, region: str) -> AwsError:
@@ -71,8 +75,8 @@ def _answered(error: boto.ClientError, action: str, region: str) -> AwsError:
     if code in _THROTTLED:
         cause = f"AWS is throttling {action} in {region}, even after retries."
         return AwsError(cause, "Wait a minute and repeat the call.", code)
-    if code in _NO_QUOTA:
-        cause = f"The account's {_NO_QUOTA[code]} vCPU quota in {region} has no room for it."
+    if code in NO_QUOTA:
+        cause = f"The account's {NO_QUOTA[code]} vCPU quota in {region} has no room for it."
         return AwsError(cause, "check_quotas shows the limit and how to raise it.", code)
     if code in NO_CAPACITY:
         cure = "Try later, another type or region, or on demand in place of spot."

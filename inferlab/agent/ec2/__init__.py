@@ -1,0 +1,1 @@
+"""What only an EC2 machine needs: its bucket, its door for commands, and its own end."""

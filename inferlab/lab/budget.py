@@ -1,0 +1,35 @@
+"""The cap on what is spent in clouds. Only the user can set it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from inferlab.core.errors import LabError
+from inferlab.lab.lab import Lab
+from inferlab.store.ledger import OverBudgetError
+
+
+def require(lab: Lab) -> None:
+    config = lab.config
+    if not config.budget_usd:
+        raise LabError(
+            "No cloud budget is set, so inferlab will not spend anything.",
+            "Only the user can set one: by running `inferlab setup budget 20`, or with "
+            f"budget_usd = 20 at the top of {config.path}.",
+        )
+
+
+@contextmanager
+def reserving(lab: Lab) -> Iterator[float]:
+    """Gives the budget, for a change to the ledger that must stay within it."""
+    budget_usd = lab.config.budget_usd
+    try:
+        yield budget_usd
+    except OverBudgetError as error:
+        before = error.before
+        raise LabError(
+            f"This could cost ${error.more_usd:,.2f} more, and "
+            f"${max(0, budget_usd - before.committed_usd):,.2f} of the ${budget_usd:,.2f} budget "
+            f"is left: ${before.settled_usd:,.2f} is spent, ${before.reserved_usd:,.2f} reserved.",
+            "Shorten ttl_minutes, choose a cheaper type or terminate an instance. Only the user "
+            "can raise the budget, with `inferlab setup budget`.",
+        ) from error

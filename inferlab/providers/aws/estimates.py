@@ -1,0 +1,38 @@
+"""The time, disk and money that an install needs. Pure arithmetic."""
+
+from math import ceil
+
+from inferlab.core.offers import MachineType
+from inferlab.core.orders import Needs
+from inferlab.providers.aws.rates import ADDRESS_USD_PER_HOUR, hourly_disk_usd
+
+IMAGE_GB = 75  # the machine image's own volume, until the account says
+UNKNOWN_WEIGHTS_GB = 40.0
+# On a g4dn.xlarge, vLLM's image took 155 s to pull, its patch 38 s, and its start 207 s.
+BOOT_MINUTES = 3.0
+WEIGHTS_GB_PER_MINUTE = 5.0  # below a gp3 disk's 125 MiB/s
+
+
+def install_minutes(needs: Needs) -> float:
+    weights = (needs.weights_gb or UNKNOWN_WEIGHTS_GB) / WEIGHTS_GB_PER_MINUTE
+    engine = 9 if needs.heavy else 4
+    return float(ceil(BOOT_MINUTES + engine + weights + needs.patch + needs.build_minutes))
+
+
+def disk_gb(needs: Needs, image_gb: int = IMAGE_GB) -> int:
+    """The weights count twice: Ollama copies them, and deploy_model may bring others."""
+    engine, build = 35 if needs.heavy else 10, 100 if needs.build_minutes else 0
+    weights = 2 * (needs.weights_gb or UNKNOWN_WEIGHTS_GB)
+    return ceil(image_gb + engine + weights + needs.swap_gib * 1.08 + build)
+
+
+def beside_the_machine(size_gb: int) -> float:
+    return hourly_disk_usd(size_gb) + ADDRESS_USD_PER_HOUR
+
+
+def prices(machine: MachineType, spot: bool, size_gb: int) -> tuple[float, float] | None:
+    """A spot price can rise while the machine runs, as far as the price on demand."""
+    expected = machine.spot_usd_per_hour if spot else machine.usd_per_hour
+    if not expected or not machine.usd_per_hour:
+        return None
+    return expected, max(expected, machine.usd_per_hour) + beside_the_machine(size_gb)

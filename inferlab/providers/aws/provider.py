@@ -1,0 +1,137 @@
+"""EC2 as a provider. Every command loads this file, so boto3 is imported only when it is used."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
+
+from inferlab.agent.ec2.layout import CACHE
+from inferlab.agent.jobs import DeployJob
+from inferlab.core.errors import LabError
+from inferlab.core.nouns import Deployment, Instance
+from inferlab.core.offers import MachineType, Quotas
+from inferlab.core.orders import Needs, Order
+from inferlab.providers.aws import estimates
+from inferlab.providers.cloud import Quote, Sighting
+from inferlab.providers.provider import Survey
+from inferlab.store.config import AwsConfig, Config
+
+if TYPE_CHECKING:
+    from inferlab.providers.aws.account import Account
+    from inferlab.providers.aws.host import SsmHost
+
+MACHINE_ID = re.compile(r"i-[0-9a-f]{8,17}")
+
+
+@dataclass(frozen=True)
+class AwsProvider:
+    home: Path
+    cache: Path
+    config: Callable[[], Config]
+    order_fields = ("instance_type", "region", "spot", "disk_gb")
+    machine_cache = PurePosixPath(CACHE)
+    overrun_s = 120.0  # `shutdown` counts in whole minutes, and then takes its time
+
+    @property
+    def in_use(self) -> bool:
+        return self.config().aws is not None
+
+    @property
+    def grace_s(self) -> float:
+        return self._settings.failed_grace_minutes * 60
+
+    def machine_types(self, region: str | None) -> list[MachineType]:
+        from inferlab.providers.aws import catalogue
+
+        return catalogue.machine_types(self._account(region), self.cache)
+
+    def machine_type(self, name: str, region: str | None) -> MachineType:
+        from inferlab.providers.aws import catalogue
+
+        return catalogue.machine_type(self._account(region), self.cache, name)
+
+    def machine_type_to_plan(self, name: str, region: str | None) -> MachineType:
+        from inferlab.providers.aws import catalogue
+        from inferlab.providers.aws.errors import AwsError
+
+        account = self._account(region)
+        try:
+            _ = account.id
+            return catalogue.machine_type(account, self.cache, name)
+        except AwsError:
+            if recorded := catalogue.recorded(name, account.region):
+                return recorded
+            raise
+
+    def quotas(self, region: str | None, instance_type: str | None) -> Quotas:
+        from inferlab.providers.aws import quotas
+
+        return quotas.check(self._account(region), self.cache, instance_type)
+
+    def install_minutes(self, machine: MachineType, needs: Needs) -> float:
+        return estimates.install_minutes(needs)
+
+    def prices(
+        self, order: Order, machine: MachineType, needs: Needs
+    ) -> tuple[float, float] | None:
+        return estimates.prices(machine, order.spot, order.disk_gb or estimates.disk_gb(needs))
+
+    def quote(self, order: Order, machine: MachineType, needs: Needs) -> Quote:
+        from inferlab.providers.aws import launch
+
+        return launch.quote(self._account(machine.region), order, machine, needs)
+
+    def launch(
+        self, instance: Instance, deployment: Deployment, job: DeployJob, save: Callable[[], None]
+    ) -> None:
+        from inferlab.providers.aws.launch import Launch
+
+        Launch(self.host(instance), save).make(instance.folder_of(deployment), job, self.cache)
+
+    def host(self, instance: Instance) -> "SsmHost":
+        from inferlab.providers.aws.host import SsmHost
+
+        return SsmHost(self._account(instance.region), instance, self.home)
+
+    def sight(self, instance: Instance) -> Sighting:
+        return self.host(instance).sight()
+
+    def move_deadline(self, instance: Instance, deadline: float) -> float:
+        from inferlab.agent.ec2.commands import MoveDeadline
+
+        return self.host(instance).ask(MoveDeadline(instance.folder, deadline))
+
+    def terminate(self, instance: Instance) -> str:
+        from inferlab.providers.aws import teardown
+
+        return teardown.terminate(self.host(instance))
+
+    def strays(self, name: str, thorough: bool) -> Sequence[Instance]:
+        by_id = bool(MACHINE_ID.fullmatch(name))
+        if not (by_id or thorough):
+            return []
+        from inferlab.providers.aws import machines
+
+        return machines.strays(self._account(None), name, by_id)
+
+    def billables(self, known: Sequence[Instance], region: str | None = None) -> Survey:
+        from inferlab.providers.aws import audit
+
+        if region == "all":
+            return audit.survey(self._account(None), self.cache, known, None)
+        account = self._account(region)
+        used = () if region else (instance.region for instance in known if instance.region)
+        return audit.survey(account, self.cache, known, sorted({account.region, *used}))
+
+    @property
+    def _settings(self) -> AwsConfig:
+        try:
+            return self.config().aws or AwsConfig()
+        except LabError:  # whoever needs the config reports it; a teardown must not wait on it
+            return AwsConfig()
+
+    def _account(self, region: str | None) -> "Account":
+        from inferlab.providers.aws.account import Account
+
+        return Account(self._settings, region)

@@ -1,0 +1,93 @@
+"""What a provider that spends money does, beyond what every provider does."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any, Protocol
+
+from inferlab.agent.jobs import DeployJob
+from inferlab.core.errors import LabError
+from inferlab.core.nouns import Deployment, Instance
+from inferlab.core.offers import MachineType, Quotas
+from inferlab.core.orders import Needs, Order
+from inferlab.providers.provider import Provider
+
+
+@dataclass(frozen=True)
+class Quote:
+    """What an order would cost, in an account that is ready for it."""
+
+    account: str
+    usd_per_hour: float
+    extra_usd_per_hour: float  # for what comes with it, such as a disk
+    most_usd_per_hour: float  # in all, whatever happens during its life
+    terms: dict[str, Any]  # for the user to see
+    notes: dict[str, Any]  # for the launch
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """What the cloud says of an instance now."""
+
+    ended_at: float | None = None  # once it no longer bills
+    reason: str | None = None  # why it ended, or why it cannot work
+
+
+class NotLaunchedError(LabError):
+    """The cloud said no, so nothing exists."""
+
+
+class Cloud(Provider, Protocol):
+    @property
+    def order_fields(self) -> Sequence[str]:
+        """Those of an Order that it honours."""
+
+    @property
+    def in_use(self) -> bool:
+        """Whether the user has set it up here. Touches no network."""
+
+    @property
+    def machine_cache(self) -> PurePosixPath:
+        """Where its machines keep engines and weights."""
+
+    @property
+    def grace_s(self) -> float:
+        """For how long an instance is kept after its install has failed."""
+
+    @property
+    def overrun_s(self) -> float:
+        """For how long it can bill past its deadline."""
+
+    def machine_types(self, region: str | None) -> list[MachineType]: ...
+
+    def machine_type(self, name: str, region: str | None) -> MachineType: ...
+
+    def machine_type_to_plan(self, name: str, region: str | None) -> MachineType:
+        """Needs no credentials, where inferlab has the type on record."""
+
+    def quotas(self, region: str | None, instance_type: str | None) -> Quotas: ...
+
+    def install_minutes(self, machine: MachineType, needs: Needs) -> float:
+        """From the call to a first answer. It errs on the long side."""
+
+    def prices(
+        self, order: Order, machine: MachineType, needs: Needs
+    ) -> tuple[float, float] | None:
+        """Dollars an hour: as expected, and at most. None if unknown."""
+
+    def quote(self, order: Order, machine: MachineType, needs: Needs) -> Quote:
+        """Refuses what could be known to fail. Spends nothing."""
+
+    def launch(
+        self, instance: Instance, deployment: Deployment, job: DeployJob, save: Callable[[], None]
+    ) -> None:
+        """Make it exist, once, however often this is called. Changes `instance`, and calls `save`
+        before any call whose reply could be lost."""
+
+    def sight(self, instance: Instance) -> Sighting: ...
+
+    def move_deadline(self, instance: Instance, deadline: float) -> float:
+        """Returns what is read back."""
+
+    def strays(self, name: str, thorough: bool) -> Sequence[Instance]:
+        """Ours that go by this name or id, found with no ledger. Refuses a stranger's id."""
