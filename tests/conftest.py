@@ -106,9 +106,9 @@ def stand_in(tmp_path, monkeypatch, paced_program):
 
 
 @pytest.fixture
-def aws(home, monkeypatch):
+def aws(home, monkeypatch, tmp_path_factory):
     """An empty AWS account. tests/rig/aws lists what a test can do with it."""
     from tests.rig.aws.account import Aws  # moto takes seconds to import
 
-    with Aws(monkeypatch) as account:
+    with Aws(monkeypatch, tmp_path_factory.mktemp("aws"), DOWNLOADS) as account:
         yield account

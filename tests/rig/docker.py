@@ -129,6 +129,11 @@ class Program(Docker):
 
     def build(self, options, rest):
         (tag,), context = options["--tag"], Path(rest[0])
+        if rest[0].startswith("https://"):  # gives the image that was published under this URL
+            if not self.folder(rest[0], "registry").exists():
+                sys.exit(f"ERROR: failed to solve: failed to read dockerfile from {rest[0]}")
+            self._copy(self.folder(rest[0], "registry"), tag)
+            return
         draft, copied = self.folder(tag, "drafts"), {}
         shutil.rmtree(draft, ignore_errors=True)
         for line in (context / "Dockerfile").read_text().splitlines():
@@ -145,6 +150,11 @@ class Program(Docker):
         describe(draft, tag, json.loads((draft / "image.json").read_text())["Config"])
         shutil.rmtree(self.folder(tag), ignore_errors=True)
         draft.rename(self.folder(tag))
+
+    def tag(self, options, rest):
+        image = self._image(rest[0]) or sys.exit(f"Error: No such image: {rest[0]}")
+        if rest[1] not in image["RepoTags"]:
+            self._copy(self.folder(image["RepoTags"][0]), rest[1])
 
     def run(self, options, rest):
         name, *command = rest
@@ -241,6 +251,11 @@ class Program(Docker):
         for container in filter(None, map(self._container, rest)):
             send(container, signal.SIGKILL)
             (self.root / "containers" / f"{container['Id']}.json").unlink(missing_ok=True)
+
+    def _copy(self, source, tag):
+        shutil.rmtree(self.folder(tag), ignore_errors=True)
+        described = shutil.copytree(source, self.folder(tag)) / "image.json"
+        described.write_text(json.dumps(json.loads(described.read_text()) | {"RepoTags": [tag]}))
 
     def _container(self, name):
         named = (c for c in self.containers if c["Id"].startswith(name) or c["Name"] == f"/{name}")

@@ -48,12 +48,17 @@ class FakeGpus:
         draft.replace(self.folder / "machine.json")
 
 
-def fake_gpus(tmp_path, monkeypatch, *cards, **machine):
-    gpus = FakeGpus(tmp_path / "nvml")
-    gpus.folder.mkdir(exist_ok=True)
+def install(folder, *cards, **machine):
+    gpus = FakeGpus(folder)
+    folder.mkdir(exist_ok=True)
     gpus.set(*cards, **machine)
-    path = shutil.copy(Path(__file__).with_name("nvml_module.py"), gpus.folder / "pynvml.py")
-    spec = importlib.util.spec_from_file_location("pynvml", path)
+    shutil.copy(Path(__file__).with_name("nvml_module.py"), folder / "pynvml.py")
+    return gpus
+
+
+def fake_gpus(tmp_path, monkeypatch, *cards, **machine):
+    gpus = install(tmp_path / "nvml", *cards, **machine)
+    spec = importlib.util.spec_from_file_location("pynvml", gpus.folder / "pynvml.py")
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     monkeypatch.setitem(sys.modules, "pynvml", module)

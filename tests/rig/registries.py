@@ -19,11 +19,11 @@ def send_range(request, content):
 
 
 class Hub(LoopbackServer):
-    """Holds one repository, `acme/tiny-GGUF`."""
+    """Holds one repository. With a `token` it is gated: anyone may list it, but not download."""
 
-    def __init__(self, files):
+    def __init__(self, files, repository="acme/tiny-GGUF", token=None):
         super().__init__()
-        self.files = files
+        self.files, self.repository, self.token = files, repository, token
         self.entries = [
             {"type": "file", "path": path, "size": len(content), "lfs": {"oid": sha256(content)}}
             for path, content in files.items()
@@ -35,8 +35,8 @@ class Hub(LoopbackServer):
         return [(p.rpartition("/")[2], h["range"]) for _, p, h in self.seen if "/resolve/" in p]
 
     def answer(self, request):
-        api = "/api/models/acme/tiny-GGUF"
-        name = request.path.removeprefix(f"/acme/tiny-GGUF/resolve/{REVISION}/")
+        api = f"/api/models/{self.repository}"
+        name = request.path.removeprefix(f"/{self.repository}/resolve/{REVISION}/")
         if request.path == api:
             request.send({"sha": REVISION})
         elif request.path.startswith(f"{api}/tree/{REVISION}"):
@@ -45,6 +45,8 @@ class Hub(LoopbackServer):
             else:
                 link = f'<{self.url}{api}/tree/{REVISION}?page=2>; rel="next"'
                 request.send(self.entries[:1], link=link)
+        elif self.token and request.headers.get("authorization") != f"Bearer {self.token}":
+            request.send({"error": "Access to this model is restricted."}, 401)
         elif name in self.files:
             self.download(request, self.files[name])
         else:

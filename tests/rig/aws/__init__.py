@@ -25,4 +25,19 @@ Faults. `operation` may be "*". `times` counts requests, and botocore retries so
     aws.lose_reply(operation, times=1, when=...)    carried out, then the connection is dropped
     aws.unplug()                            the controller's connections are dropped unanswered
     aws.mend()                              ends every fault, `unplug` included
+
+Machines. Until this is called, instances run nothing and never register with SSM.
+    aws.boot_machines(hub, env={...})       from now on each launch boots a sandbox that runs its
+                                            user data; it reaches AWS and the servers named here
+    aws.ssm_registers = False               holds registration back; it also needs a profile
+    aws.docker.publish(...)                 the machines' registry; see also rig/vllm_image.py
+    machine = aws.machines[instance_id]
+    machine.path("/opt/x"), .console, .containers, .gpus, .running
+    machine.programs_run                    each argv of shutdown, swapon, docker and the like
+    machine.run("sh text")                  a CompletedProcess
+    machine.wait_for_boot()                 the exit status of the user data
+    machine.shutdown_at, .fire_shutdown()   the scheduled time or None; makes it fall due now
+    machine.reboot()                        processes and /run are lost; per-boot scripts run
+    machine.freeze()                        answers nothing, while EC2 still calls it running
+Inside, as under cloud-init, there is no HOME and no default region, and /usr is read-only.
 """

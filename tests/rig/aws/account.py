@@ -2,7 +2,6 @@
 
 import functools
 import math
-import threading
 from dataclasses import dataclass
 
 import boto3
@@ -11,7 +10,8 @@ from botocore.config import Config
 from moto.moto_api._internal.models import moto_api_backend
 
 from tests.rig.aws.compute import Compute
-from tests.rig.aws.door import TEST_KEY, AwsError, Door
+from tests.rig.aws.door import MOTO_LOCK, TEST_KEY, AwsError, Door
+from tests.rig.aws.fleet import Fleet
 from tests.rig.aws.market import Market
 
 REGION = "us-east-1"
@@ -20,7 +20,6 @@ ENVIRONMENT = {
     "MOTO_EC2_LOAD_DEFAULT_AMIS": "false",
     "MOTO_IAM_LOAD_MANAGED_POLICIES": "true",
 }
-MOTO_LOCK = threading.RLock()  # moto is not safe for threads
 session = functools.cache(lambda: boto3.Session(TEST_KEY, "testing"))
 
 
@@ -37,16 +36,18 @@ class Fault:
         return hit
 
 
-class Aws(Market, Compute):
+class Aws(Market, Compute, Fleet):
     """A method named for a service and an operation, such as `ec2_run_instances`, answers it."""
 
-    def __init__(self, monkeypatch):
+    def __init__(self, monkeypatch, folder, downloads):
         Market.__init__(self)
         Compute.__init__(self)
+        Fleet.__init__(self, folder, downloads)
         self.calls, self.before, self.after = [], [], []
         self._faults, self._unplugged = [], False
         self._door = Door(self._answer)
-        self.url = f"http://127.0.0.1:{self._door.port}"
+        self.port = self._door.port
+        self.url = f"http://127.0.0.1:{self.port}"
         for name, value in (ENVIRONMENT | {"AWS_ENDPOINT_URL": self.url}).items():
             monkeypatch.setenv(name, value)
 
@@ -80,12 +81,6 @@ class Aws(Market, Compute):
     def mend(self):
         self._faults, self._unplugged = [], False
 
-    def launched(self, instance, user_data):
-        pass
-
-    def ended(self, instance):
-        pass
-
     def _answer(self, call):
         if call.by == "test":
             return self._carry_out(call)
@@ -116,4 +111,5 @@ class Aws(Market, Compute):
     def __exit__(self, *_):
         self._door.close()
         with MOTO_LOCK:
+            self.close_machines()
             moto_api_backend.reset()

@@ -20,6 +20,7 @@ from werkzeug import Response
 from werkzeug.serving import WSGIRequestHandler, make_server
 
 MOTO = DomainDispatcherApplication(create_backend_app)
+MOTO_LOCK = threading.RLock()  # moto is not safe for threads
 TEST_KEY, MACHINE_KEY = "the-test", "a-machine"
 CALLERS = {TEST_KEY: "test", MACHINE_KEY: "machine"}
 SCOPE = re.compile(r"([\w-]+)/\d{8}/([\w-]+)/([\w-]+)/aws4_request")
