@@ -201,7 +201,7 @@ def _offer(
 ) -> Offer:
     could_run = sizing.fits is not False
     work: dict[ExtraWork, bool | None] = {
-        "source_build": image is not None and image.ok is False,
+        "source_build": image is not None and bool(image.findings),
         "swap": could_run and sizing.needs_swap,
         "patch": could_run and sizing.needs_patch,
     }

@@ -15,7 +15,7 @@ from inferlab.core.text_files import read_text
 
 KEY_PREFIX = "INFERLAB_KEY_"
 LISTS = ("allowed_env", "allowed_binaries")
-KEYS = (*LISTS, "allow_remote_code", "engines", "budget_usd", "aws")
+KEYS = (*LISTS, "allow_remote_code", "engines", "budget_usd", "aws", "gcp")
 
 Table = TypeVar("Table", bound=Input)
 
@@ -51,6 +51,19 @@ class AwsConfig(Input):
     failed_grace_minutes: float = Field(default=10, gt=0, le=120)
 
 
+class GcpConfig(Input):
+    """[gcp], for Cloud Run."""
+
+    project: str | None = None
+    region: str = "us-central1"
+    service_account: str | None = None  # that services run as
+    hf_token_secret: str | None = None  # its name in Secret Manager
+    network: str = "default"  # these two for direct_vpc
+    subnetwork: str = "default"
+    stop_account: str | None = None  # as which Cloud Tasks deletes a service at its deadline
+    failed_grace_minutes: float = Field(default=10, gt=0, le=120)
+
+
 @dataclass(frozen=True)
 class Config:
     path: Path
@@ -60,6 +73,7 @@ class Config:
     engines: dict[str, OwnEngine] = field(default_factory=dict)
     budget_usd: float = 0.0
     aws: AwsConfig | None = None
+    gcp: GcpConfig | None = None
 
     def check_variable(self, name: str) -> None:
         """Refuse a variable that a prompt could use to send some other secret to a URL."""
@@ -111,6 +125,7 @@ def load_config(path: Path) -> Config:
         engines,
         _budget(path, found.get("budget_usd", 0)),
         _table(path, "aws", AwsConfig, found["aws"]) if "aws" in found else None,
+        _table(path, "gcp", GcpConfig, found["gcp"]) if "gcp" in found else None,
     )
 
 

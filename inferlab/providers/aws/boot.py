@@ -22,7 +22,7 @@ def user_data(orders: layout.Orders, deadline: float, bundle_key: str) -> str:
     )
     return f"""\
 #!/bin/bash
-set -eu
+set -eEu
 fail() {{
     echo "{FAILED}: $1"
     shutdown -P +{AFTER_FAILURE_MINUTES} || poweroff -f

@@ -1,0 +1,15 @@
+"""An engine as one container that fetches its own weights, for a platform that runs no agent."""
+
+from dataclasses import dataclass
+
+PORT = 8080
+WEIGHTS_MOUNT = "/models"
+
+
+@dataclass(frozen=True)
+class Container:
+    image: str
+    argv: list[str]
+    env: dict[str, str]
+    ready_path: str  # answers 200 only once the model can answer
+    port: int = PORT

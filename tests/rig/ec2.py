@@ -1,0 +1,105 @@
+"""An account that is ready for launches, and a controller that can be killed at any moment."""
+
+import json
+import os
+import platform
+import subprocess
+import sys
+from contextlib import suppress
+
+from inferlab.hosts.bundle import Platform, agent_bundle
+from inferlab.lab import setup
+from inferlab.lab.lab import Lab
+from inferlab.providers.aws.launch import IMAGE_PYTHON
+from tests.rig.assistant import ROOT
+from tests.rig.registries import Hub
+
+GEMMA = "google/gemma-4-E2B-it"
+ORDER = {
+    "provider": "aws",
+    "name": "t4",
+    "instance_type": "g4dn.xlarge",
+    "engine": "vllm",
+    "model": GEMMA,
+    "settings": {"version": "0.28.0", "slots": 8},
+    "wait_s": 0,
+}
+
+
+def prepare(monkeypatch, closing, downloads, budget_usd=50, token=None):
+    """Sets AWS up as a user would, and returns the Hub that has the model."""
+    from moto.iam.access_control import PermissionResult
+    from moto.s3.models import FakeBucket
+
+    # moto denies every call on a bucket whose policy has a condition.
+    monkeypatch.setattr(FakeBucket, "get_permission", lambda *_: PermissionResult.NEUTRAL)
+    hub = closing(Hub({"config.json": b"{}", "model.safetensors": bytes(2000)}, GEMMA, token))
+    monkeypatch.setenv("HF_ENDPOINT", hub.url)
+    monkeypatch.delenv("HF_HUB_OFFLINE")
+    monkeypatch.setenv("INFERLAB_OFFLINE", "1")
+    lab = Lab.from_environment()
+    if token:
+        monkeypatch.setenv("THE_TOKEN", token)
+    setup.set_up_aws(lab, hf_token_env="THE_TOKEN" if token else None)
+    setup.set_budget(lab, budget_usd)
+    # The sandboxes have this machine's Python and CPU, whatever type they stand for.
+    here = Platform("{}.{}".format(*sys.version_info), platform.machine(), aws=True)
+    bundle = agent_bundle(here, downloads)
+    (lab.cache / "bundles").mkdir(parents=True)
+    for architecture in ("x86_64", "aarch64"):
+        name = Platform(IMAGE_PYTHON, architecture, aws=True).bundle_name
+        (lab.cache / "bundles" / f"agent-{name}.tar.gz").symlink_to(bundle)
+    return hub
+
+
+def running(aws):
+    return [each for each in aws.instances() if each["State"]["Name"] != "terminated"]
+
+
+class Controllers:
+    """Runs each command line in a process of its own, forked from one that has done the imports."""
+
+    def __init__(self):
+        self._parent = subprocess.Popen(
+            [sys.executable, "-m", __name__],
+            cwd=ROOT,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        self.pid = None
+
+    def run(self, *argv):
+        """Returns its exit status."""
+        print(json.dumps(argv), file=self._parent.stdin, flush=True)
+        self.pid = int(self._parent.stdout.readline())
+        return int(self._parent.stdout.readline())
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._parent.communicate()
+
+
+def serve():
+    import inferlab.lab.rentals  # noqa: F401
+    from inferlab.cli.commands import app
+    from inferlab.providers.aws import account, launch
+
+    for service in ("ec2", "s3", "ssm", "sts", "iam", "pricing"):
+        for patience in (account.PATIENT, account.IMPATIENT, launch.ONCE):
+            account._client(service, "us-east-1", patience)
+    for line in sys.stdin:
+        if (pid := os.fork()) == 0:
+            os.write(1, b"%d\n" % os.getpid())
+            os.dup2(2, 1)
+            status = 70
+            with suppress(BaseException):
+                status = app(json.loads(line), standalone_mode=False)
+            os._exit(status or 0)
+        os.write(1, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+
+
+if __name__ == "__main__":
+    serve()
