@@ -16,6 +16,15 @@ class Secret(Schema, frozen=True):
     file: str | None = None  # read when the variable is unset
 
 
+class Token(Schema, frozen=True):
+    """A credential that expires, and the command that issues it.
+
+    The command prints JSON: `value` and `expires_at` (Unix time), or `cause` and `next_step`.
+    """
+
+    argv: tuple[str, ...]
+
+
 class Target(Schema, frozen=True):
     """An OpenAI-compatible server, as seen from the agent's machine."""
 
@@ -23,6 +32,7 @@ class Target(Schema, frozen=True):
     api_path: str = "/v1"
     api_key: Secret | None = None
     headers: dict[str, Secret] = {}
+    tokens: dict[str, Token] = {}  # by header
     ca_file: str | None = None
 
 

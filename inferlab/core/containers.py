@@ -13,3 +13,4 @@ class Container:
     env: dict[str, str]
     ready_path: str  # answers 200 only once the model can answer
     port: int = PORT
+    staged_as: str | None = None  # the folder of a bucket that it reads its weights from

@@ -2,6 +2,7 @@
 
 import re
 import secrets
+import sys
 import time
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -9,9 +10,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from inferlab.agent.jobs import Secret, Target
+from inferlab.agent.jobs import Secret, Target, Token
 from inferlab.core.errors import LabError
 from inferlab.core.limits import MAX_USD_PER_HOUR
+from inferlab.core.orders import Order
 from inferlab.core.settings import Settings
 
 AT_DEADLINE = "The instance reached its deadline."
@@ -76,6 +78,8 @@ class Address(Value):
     api_path: str = "/v1"
     api_key_env: str | None = None
     headers_env: dict[str, str] = {}
+    # By header, a module that prints a token for `root`. An argv would not outlive an upgrade.
+    token_modules: dict[str, str] = optional({})
     ca_file: str | None = None
 
     @property
@@ -88,6 +92,10 @@ class Address(Value):
             api_path=self.api_path,
             api_key=Secret(self.api_key_env) if self.api_key_env else None,
             headers={header: Secret(name) for header, name in self.headers_env.items()},
+            tokens={
+                header: Token((sys.executable, "-P", "-m", module, self.root))
+                for header, module in self.token_modules.items()
+            },
             ca_file=self.ca_file,
         )
 
@@ -136,6 +144,10 @@ class Rental(Value):
     terms: dict[str, Any] = {}  # what the provider made of it, for the user to see
     launch: dict[str, Any] = {}  # the provider's own notes
     launched: bool = False  # the cloud has confirmed it
+    # A service is charged as if its most copies had run all the time.
+    copies: int = 1
+    copies_since: float | None = None
+    earlier_usd: float = 0.0  # before that
 
 
 class Instance(Value):
@@ -161,17 +173,27 @@ class Instance(Value):
 
     @property
     def all_in_usd_per_hour(self) -> float:
-        return (self.usd_per_hour or 0.0) + (self.rental.extra_usd_per_hour if self.rental else 0.0)
+        price, rental = self.usd_per_hour or 0.0, self.rental
+        return (price + rental.extra_usd_per_hour) * rental.copies if rental else price
+
+    @property
+    def order(self) -> Order:
+        return Order.model_validate(
+            (self.rental.order if self.rental else {}) | {"region": self.region}
+        )
 
     @property
     def cost_usd(self) -> float | None:
         """So far. A cloud bills a machine for a minute at least."""
         if self.usd_per_hour is None or self.deadline is None:
             return None
-        seconds = (self.ended_at or time.time()) - self.created_at
-        if self.rental:
-            seconds = max(seconds, 60.0) if self.rental.launched or not self.ended_at else 0.0
-        return round(self.all_in_usd_per_hour * seconds / 3600, 6)
+        until, since, earlier_usd = self.ended_at or time.time(), self.created_at, 0.0
+        if rental := self.rental:
+            if self.ended_at and not rental.launched:
+                return 0.0
+            until = max(until, since + 60)
+            since, earlier_usd = rental.copies_since or since, rental.earlier_usd
+        return round(earlier_usd + self.all_in_usd_per_hour * max(0, until - since) / 3600, 6)
 
     def end(self, reason: str, at: float | None = None) -> None:
         """One whose end was never confirmed is charged its whole reservation."""

@@ -91,6 +91,8 @@ class Image:
     name: Callable[[str, int, str | None], str | None]  # from a version, GPUs and their capability
     program: str
     source: Source | None = None
+    # A launch with no agent beside it. It fetches weights that have no path. None if it cannot.
+    alone: Callable[[Weights, Settings, Site], Launch] | None = None
 
 
 COMMON_SETTINGS = frozenset(

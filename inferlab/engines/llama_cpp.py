@@ -3,7 +3,7 @@
 from inferlab.agent.jobs import Secret, Serve, Tokenizer
 from inferlab.core.nouns import Observed, Weights
 from inferlab.core.settings import Settings
-from inferlab.engines import flags, ggml
+from inferlab.engines import fetching, flags, ggml
 from inferlab.engines.engine import (
     MODELS,
     TEMPLATE_THINKING_OFF,
@@ -63,6 +63,13 @@ def launch(weights: Weights, settings: Settings, site: Site) -> Launch:
     return Launch(serve, alias.partition(",")[0])
 
 
+def alone(weights: Weights, settings: Settings, site: Site) -> Launch:
+    plain = launch(weights, settings, site)
+    if weights.path:
+        return plain
+    return fetching.online(plain, ["--hf-repo", weights.name], "LLAMA_OFFLINE")
+
+
 def image(version: str, gpus: int, capability: str | None) -> str:
     return f"ghcr.io/ggml-org/llama.cpp:server{'-cuda' if gpus else ''}-b{version}"
 
@@ -117,6 +124,6 @@ LLAMA_CPP = Engine(
         honours=ggml.SETTINGS | {"api_key_env", "drafter"},
         launch=launch,
         package=CondaPackage("llama.cpp"),
-        image=Image(image, "/app/llama-server"),
+        image=Image(image, "/app/llama-server", alone=alone),
     ),
 )

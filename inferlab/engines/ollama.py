@@ -10,6 +10,7 @@ from inferlab.core.nouns import Observed, Weights
 from inferlab.core.settings import Settings
 from inferlab.engines import flags, ggml
 from inferlab.engines.engine import (
+    MODELS,
     CondaPackage,
     Dialect,
     Engine,
@@ -27,6 +28,40 @@ from inferlab.engines.engine import (
 )
 
 KV_DTYPES = ("f16", "q8_0", "q4_0")
+READY_MARKER = "inferlab-ready"
+# Ollama answers before it has a model, so a probe asks for a copy that is made after the load.
+# The home is new because a bucket is read-only, and an old copy would pass the probe early.
+# Steps run in the background because a shell holds signals back while it runs a command.
+WRAPPER = f"""\
+set -eu
+model=$1 store=$2 insecure=$3
+shift 3
+HOME=$(mktemp -d)
+export HOME OLLAMA_MODELS="$HOME/models"
+mkdir "$OLLAMA_MODELS"
+if [ -n "$store" ]; then
+  ln -s "$store/blobs" "$OLLAMA_MODELS/blobs"
+  cp -R "$store/manifests" "$OLLAMA_MODELS"
+  chmod -R u+w "$OLLAMA_MODELS/manifests"
+fi
+ollama serve "$@" &
+server=$! client=
+trap 'kill "$server" $client 2>/dev/null || :; wait' EXIT
+trap 'exit 143' TERM INT
+step() {{
+  echo "inferlab: ollama $*"
+  ollama "$@" </dev/null >"$HOME/step.log" 2>&1 &
+  client=$!
+  wait "$client" || {{ tail -n 1 "$HOME/step.log" >&2; exit 1; }}
+  client=
+}}
+until ollama list >/dev/null 2>&1; do kill -0 "$server"; sleep 0.2; done
+[ -n "$store" ] || step pull "--insecure=$insecure" "$model"
+step show "$model"
+step run "$model" ""
+step cp "$model" {READY_MARKER}
+wait "$server"
+"""
 
 
 def launch(weights: Weights, settings: Settings, site: Site) -> Launch:
@@ -54,6 +89,21 @@ def launch(weights: Weights, settings: Settings, site: Site) -> Launch:
     serve = Serve("start engine", argv, port, "/api/version", env, folders=[str(home)])
     # Ollama answers before it has a model, and would load it in the first request's TTFT.
     return Launch(serve, name, [add_model, Call("load model", "/api/generate", {"model": name})])
+
+
+def alone(weights: Weights, settings: Settings, site: Site) -> Launch:
+    """`weights` are a tag, and their path is that of a store which holds it."""
+    if "OLLAMA_MODELS" in settings.env:
+        raise flags.cannot_honour("ollama", "env", "inferlab chooses OLLAMA_MODELS here")
+    serve = launch(weights.model_copy(update={"path": None}), settings, site).serve
+    env = {"OLLAMA_LOAD_TIMEOUT": "30m"} | serve.env  # a bucket can outlast its usual 5 minutes
+    del env["HOME"], env["OLLAMA_MODELS"]
+    insecure = str(OllamaTag.parse(weights.name).on_this_machine).lower()
+    argv = ["sh", "-c", WRAPPER, "start-ollama", weights.name, weights.path or "", insecure]
+    ready_path = f"{MODELS}/{READY_MARKER}"
+    return Launch(
+        Serve(serve.stage, [*argv, *settings.args], serve.port, ready_path, env), weights.name
+    )
 
 
 def _create(weights: Weights, site: Site, env: dict[str, str]) -> tuple[str, AnyStep]:
@@ -117,6 +167,8 @@ OLLAMA = Engine(
         honours=ggml.SETTINGS,
         launch=launch,
         package=CondaPackage("ollama"),
-        image=Image(lambda version, gpus, capability: f"ollama/ollama:{version}", "ollama"),
+        image=Image(
+            lambda version, gpus, capability: f"ollama/ollama:{version}", "ollama", alone=alone
+        ),
     ),
 )

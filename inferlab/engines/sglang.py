@@ -3,7 +3,7 @@
 from inferlab.agent.jobs import SECRETS_FILE, Secret, Serve, Tokenizer
 from inferlab.core.nouns import Observed, Weights
 from inferlab.core.settings import Settings
-from inferlab.engines import flags
+from inferlab.engines import fetching, flags
 from inferlab.engines.engine import (
     HUB_QUIET,
     TEMPLATE_THINKING_OFF,
@@ -138,7 +138,7 @@ SGLANG = Engine(
         honours=frozenset(Settings.model_fields),
         launch=launch,
         package=PythonPackage("sglang"),
-        image=Image(image, "sglang"),
+        image=Image(image, "sglang", alone=fetching.by_repository(launch)),
         needs_gpu=True,
     ),
 )

@@ -5,7 +5,7 @@ import json
 from inferlab.agent.jobs import Secret, Serve, Tokenizer
 from inferlab.core.nouns import Observed, Weights
 from inferlab.core.settings import Settings
-from inferlab.engines import flags
+from inferlab.engines import fetching, flags
 from inferlab.engines.engine import (
     HUB_QUIET,
     TEMPLATE_THINKING_OFF,
@@ -142,7 +142,12 @@ VLLM = Engine(
         honours=frozenset(Settings.model_fields),
         launch=launch,
         package=PythonPackage("vllm"),
-        image=Image(image, "vllm", Source(build, 12 * 67)),  # 12 jobs took 67 minutes on a g5g
+        image=Image(
+            image,
+            "vllm",
+            Source(build, 12 * 67),  # 12 jobs took 67 minutes on a g5g
+            alone=fetching.by_repository(launch),
+        ),
         needs_gpu=True,
     ),
 )

@@ -65,9 +65,9 @@ def compile_deployment(
     settings: Settings,
     patch: Patch | None = None,
 ) -> Compiled:
-    engine, launcher = _launchable(lab, engine_name)
+    engine, launcher = launchable(lab, engine_name)
     facts = host.ask(ReadFacts())
-    _check_settings(lab, engine, launcher, settings, len(facts.gpus))
+    check_settings(lab, engine, launcher, settings, len(facts.gpus))
     if settings.api_key_env:
         resolve(Secret(settings.api_key_env))
     machine, identity = _machine(host, facts, settings), new_id()
@@ -89,7 +89,7 @@ def compile_unseen(
     identity: str | None = None,
 ) -> Compiled:
     """For a cloud machine, which has Docker and nothing else of ours, and need not exist yet."""
-    engine, launcher = _launchable(lab, engine_name)
+    engine, launcher = launchable(lab, engine_name)
     identity = identity or new_id()
     provision = _on_a_bare_host(engine, launcher, settings, machine, patch, f"inferlab-{identity}")
     if provision.runtime.kind == "binary":
@@ -117,8 +117,8 @@ def planned_launch(
     """
     from inferlab.lab.weights import planned_weights
 
-    known, launcher = _launchable(lab, engine)
-    _check_settings(lab, known, launcher, settings, gpu_count)
+    known, launcher = launchable(lab, engine)
+    check_settings(lab, known, launcher, settings, gpu_count)
     gpus = gpu_count if settings.gpus is None else settings.gpus
     machine = Machine(PurePosixPath(lab.cache), gpus, capability)
     provision = _on_a_bare_host(known, launcher, settings, machine, patch, "inferlab")
@@ -192,7 +192,7 @@ def _on_a_bare_host(
     return Provision(Runtime(kind="binary", program=_wanted(launcher, settings)), [])
 
 
-def _launchable(lab: Lab, name: str) -> tuple[Engine, Launcher]:
+def launchable(lab: Lab, name: str) -> tuple[Engine, Launcher]:
     engine = engine_for(lab, name)
     if name in ENGINES and name in lab.config.engines:
         raise LabError(f"config.toml declares {name}, which is built in.", "Give yours a new name.")
@@ -204,7 +204,7 @@ def _launchable(lab: Lab, name: str) -> tuple[Engine, Launcher]:
     return engine, engine.launcher
 
 
-def _check_settings(
+def check_settings(
     lab: Lab, engine: Engine, launcher: Launcher, settings: Settings, gpu_count: int
 ) -> None:
     if refused := [name for name in settings.asked() if name not in launcher.honours]:

@@ -150,6 +150,9 @@ class Line:
         finally:
             self._response = None
             response.let_go()
+            if (tokens := self._route.tokens) and response.status in (401, 403):
+                tokens.forget()
+                response.message = tokens.trouble or response.message
             if response.message:
                 response.message = self._route.brief(response.message)
 
@@ -164,8 +167,9 @@ class Line:
             deadline = asyncio.get_running_loop().call_later(
                 timeout_s, self._abandon, response, timeout_s
             )
+            tokens = self._route.tokens
             try:
-                await connection.send(request, response)
+                await connection.send(tokens.added_to(request) if tokens else request, response)
             finally:
                 deadline.cancel()
             if response.done:

@@ -6,6 +6,7 @@ import ipaddress
 import os
 import socket
 import ssl
+import weakref
 from collections.abc import Callable
 from typing import TypeVar
 from urllib.parse import SplitResult, quote, unquote, urlsplit
@@ -13,6 +14,7 @@ from urllib.parse import SplitResult, quote, unquote, urlsplit
 from ..errors import LabError
 from ..jobs import Target
 from ..secrets import redact, resolve
+from .tokens import TokenHeaders
 
 P = TypeVar("P", bound=asyncio.Protocol)
 MAX_MESSAGE_CHARS = 400
@@ -50,6 +52,10 @@ class Route:
             secrets["authorization"] = f"Bearer {resolve(target.api_key)}"
         self._secrets = list(secrets.values())
         self._headers = "".join(f"{k}: {v}\r\n" for k, v in (headers | secrets).items())
+        # Added as a request is sent, since it may have been made long before.
+        self.tokens = TokenHeaders(target.tokens) if target.tokens else None
+        if self.tokens:
+            weakref.finalize(self, self.tokens.close)
         self._prefix = quote(url.path, safe="/%:@~+,=")
         if self._proxy and not secure:
             self._prefix = f"http://{self._authority}{self._prefix}"
@@ -65,7 +71,8 @@ class Route:
 
     def safe(self, text: str) -> str:
         """`text` without our credentials, which servers echo, or half a character."""
-        return redact(text, self._secrets).encode(errors="replace").decode()
+        secrets = self._secrets + self.tokens.values if self.tokens else self._secrets
+        return redact(text, secrets).encode(errors="replace").decode()
 
     def brief(self, message: str) -> str:
         return self.safe(message)[:MAX_MESSAGE_CHARS]

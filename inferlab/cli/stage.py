@@ -1,0 +1,29 @@
+"""`inferlab stage`: the one step that puts a model in a bucket."""
+
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from inferlab.cli.runner import JsonOption, app, reporting_errors, waiting
+from inferlab.lab.calls import call
+
+
+@app.command()
+def stage(
+    model: Annotated[str, Argument(help="A Hugging Face repository or an Ollama tag.")],
+    bucket: Annotated[str, Option(metavar="NAME", help="A Cloud Storage bucket of yours.")],
+    engine: Annotated[str, Option(help="The engine that will read it.")] = "vllm",
+    as_json: JsonOption = False,
+) -> None:
+    """Copy a model into a bucket, for Cloud Run to start from."""
+    from inferlab.lab import staging
+
+    with reporting_errors(as_json), waiting() as wait:
+        done = call(lambda lab: staging.stage(lab, model, bucket, engine, wait.report))
+    line = (
+        f"{done.weights.name} is in {done.location}. Files copied: {done.files_copied} "
+        f"({done.copied_bytes / 1e6:,.0f} MB); already there: {done.files_skipped}."
+    )
+    notes = [str(note) for note in (done.billing, done.next_step) if note]
+    typer.echo(done.model_dump_json(indent=2) if as_json else "\n".join([line, *notes]))
