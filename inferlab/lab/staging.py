@@ -3,7 +3,7 @@
 import hashlib
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 import httpx
@@ -17,11 +17,12 @@ from inferlab.core.nouns import Weights
 from inferlab.core.results import Result
 from inferlab.lab import containers, hub
 from inferlab.lab.lab import Lab
+from inferlab.lab.waiting import Progress
 from inferlab.lab.weights import resolve_weights
 from inferlab.providers.cloudrun.project import Project
 from inferlab.providers.cloudrun.storage import Folder, Staged, Stored, staged_as
+from inferlab.store.config import GcpConfig
 
-Progress = Callable[[str, float | None], None]
 _STAGE = "stage model"
 _DIGEST = re.compile(r"sha256:([0-9a-f]{64})")
 _AGAIN = "Run the same command again: finished files are skipped."
@@ -38,7 +39,7 @@ class Staging(Result):
 def stage(lab: Lab, model: str, bucket: str, engine: str, progress: Progress) -> Staging:
     launcher = containers.launcher_for(lab, engine)
     named = containers.named_weights(model, launcher)
-    folder = Folder(Project(lab.config.gcp), bucket, staged_as(named))
+    folder = Folder(Project(lab.config.gcp or GcpConfig()), bucket, staged_as(named))
     stored = folder.files()
     if named.format == "ollama":
         weights, files = _ollama_files(named)
