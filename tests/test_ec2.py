@@ -174,7 +174,7 @@ async def test_a_failed_install_gives_its_cause_and_the_machine_ends_itself(
 
     box = await assistant.create_instance(**READY)
     assert (box.state, box.stages[-1].name) == ("failed", "start engine")
-    assert "after 0.25 minutes" in box.error and box.codes[0] == "out_of_memory"
+    assert "after 0.25 minutes" in box.error and box.codes[0] == "no_working_memory"
 
     await eventually(lambda: running(aws) == [], 120)
     after = await ended(assistant)
