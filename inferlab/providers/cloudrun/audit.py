@@ -1,0 +1,128 @@
+"""Every GPU service in the project, ours or not. It asks the admin API, and never a service."""
+
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from google.cloud import run_v2
+
+from inferlab.core.errors import LabError
+from inferlab.core.nouns import Instance
+from inferlab.core.results import Billable, iso
+from inferlab.providers.cloudrun import names, shapes
+from inferlab.providers.cloudrun.errors import GoogleError
+from inferlab.providers.cloudrun.project import Project
+from inferlab.providers.provider import Survey
+
+PATIENCE_S = 8.0
+DEFAULT_MAXIMUM = 100
+NOT_AUDITED = (
+    "Not audited in Google Cloud: buckets, images, secrets, networks, Compute Engine, Cloud Run "
+    "jobs and worker pools, services with no GPU, and a service's older revisions."
+)
+LIST_PRICES = (
+    "For a Cloud Run service, usd_per_hour is one instance at list price, and usd_per_month is "
+    "its floor: what its minimum costs with no request."
+)
+_REGION = re.compile(r"[a-z]+-[a-z]+[0-9]+")
+_BYTES = {"": 1, "k": 1e3, "M": 1e6, "G": 1e9, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30}
+
+
+def survey(project: Project, known: Sequence[Instance], regions: list[str] | None) -> Survey:
+    """`regions` of None is all that have GPUs."""
+    asked = list(dict.fromkeys(shapes.GPU_REGIONS if regions is None else regions))
+    if not (regions := [region for region in asked if _REGION.fullmatch(region)]):
+        return Survey(notes=[f"Cloud Run was not audited: it has no {', '.join(asked)[:60]}."])
+    try:
+        owner, _ = project.id, project.credentials
+    except LabError as error:
+        return Survey(unread=[f"Cloud Run could not be read: {error}"])
+    with ThreadPoolExecutor(len(regions)) as pool:
+        readings = {name: pool.submit(gpu_services, project.in_region(name)) for name in regions}
+
+    items: list[Billable] = []
+    failed: dict[str, tuple[GoogleError, list[str]]] = {}  # one cause fails every region
+    for region, reading in readings.items():
+        try:
+            items += [_billable(service, region, known) for service in reading.result()]
+        except GoogleError as error:
+            failed.setdefault(error.kind, (error, []))[1].append(region)
+    items.sort(key=lambda item: (not item.ours, -(item.usd_per_month or 0)))
+    missed = {region for _, where in failed.values() for region in where}
+    read = ", ".join(region for region in regions if region not in missed)
+    notes = [f"Cloud Run in {owner} was audited in {read}.", NOT_AUDITED] if read else []
+    unread = [
+        f"Not read in Cloud Run {', '.join(where)}: services. {error}"
+        for error, where in failed.values()
+    ]
+    return Survey(items, notes + [LIST_PRICES] * bool(items), unread)
+
+
+def gpu_services(project: Project) -> list[run_v2.Service]:
+    with project.explaining("list services"):
+        listed = project.services.list_services(
+            parent=project.location, timeout=PATIENCE_S, retry=None
+        )
+        return [service for service in listed if accelerator(service) is not None]
+
+
+def accelerator(service: run_v2.Service) -> str | None:
+    """None if it has no GPU, and empty if it does not say which."""
+    template = service.template
+    limited = any("nvidia.com/gpu" in each.resources.limits for each in template.containers)
+    return template.node_selector.accelerator or ("" if limited else None)
+
+
+def redundant(service: run_v2.Service) -> bool:
+    return not service.template.gpu_zonal_redundancy_disabled
+
+
+def instance_range(service: run_v2.Service) -> tuple[int, int]:
+    """The service and its revision each have limits, and the tighter holds."""
+    whole, revision = service.scaling, service.template.scaling
+    if whole.scaling_mode == run_v2.ServiceScaling.ScalingMode.MANUAL:
+        return whole.manual_instance_count, whole.manual_instance_count
+    maxima = filter(None, (whole.max_instance_count, revision.max_instance_count))
+    most = min(maxima, default=DEFAULT_MAXIMUM)
+    return min(max(whole.min_instance_count, revision.min_instance_count), most), most
+
+
+def _billable(service: run_v2.Service, region: str, known: Sequence[Instance]) -> Billable:
+    ours = service.labels.get(names.OURS) == "true"
+    mark = service.labels.get(names.ID_LABEL) if ours else None
+    deadline = next((each.deadline for each in known if each.id == mark), None)
+    (least, most), price = instance_range(service), _usd_per_hour(service, region)
+    monthly = None if price is None else round(least * price * shapes.HOURS_PER_MONTH, 2)
+    facts = (
+        accelerator(service) or "an unnamed GPU",
+        f"minimum {least}, maximum {most} instances",
+        service.invoker_iam_disabled and "public: anyone can start its GPU",
+        redundant(service) and "zonally redundant",
+        price is None and "price unknown",
+    )
+    return Billable(
+        kind="service",
+        id=service.name.rpartition("/")[2],
+        provider="cloudrun",
+        instance=service.annotations.get(names.NAME_ANNOTATION) if ours else None,
+        ours=ours,
+        detail=", ".join(fact for fact in facts if fact),
+        region=region,
+        usd_per_hour=price,
+        usd_per_month=monthly if least else 0,
+        deadline=iso(deadline) if deadline else None,
+    )
+
+
+def _usd_per_hour(service: run_v2.Service, region: str) -> float | None:
+    """Sidecars bill too."""
+    cpus = gib = 0.0
+    for container in service.template.containers:
+        limits = container.resources.limits
+        cpu = re.fullmatch(r"(\d*\.?\d+)(m?)", limits.get("cpu", "1"))
+        memory = re.fullmatch(r"(\d*\.?\d+)(|[kMG]|[KMG]i)", limits.get("memory", "512Mi"))
+        if not (cpu and memory):
+            return None
+        cpus += float(cpu[1]) / (1000 if cpu[2] else 1)
+        gib += float(memory[1]) * _BYTES[memory[2]] / 2**30
+    return shapes.usd_per_hour(accelerator(service) or "", region, cpus, gib, redundant(service))
