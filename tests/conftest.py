@@ -112,3 +112,12 @@ def aws(home, monkeypatch, tmp_path_factory):
 
     with Aws(monkeypatch, tmp_path_factory.mktemp("aws"), DOWNLOADS) as account:
         yield account
+
+
+@pytest.fixture
+def gcp(home, monkeypatch, tmp_path_factory, paced_program):
+    """An empty Google Cloud project. tests/rig/gcp lists what a test can do with it."""
+    from tests.rig.gcp.project import Gcp
+
+    with Gcp(monkeypatch, tmp_path_factory.mktemp("gcp"), paced_program) as project:
+        yield project
