@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from google.cloud import run_v2
 
 from inferlab.core.errors import LabError
-from inferlab.core.nouns import Instance
-from inferlab.core.results import Billable, iso
+from inferlab.core.nouns import Instance, as_time
+from inferlab.core.results import Billable
 from inferlab.providers.cloudrun import names, shapes
 from inferlab.providers.cloudrun.errors import GoogleError
 from inferlab.providers.cloudrun.project import Project
@@ -110,7 +110,7 @@ def _billable(service: run_v2.Service, region: str, known: Sequence[Instance]) -
         region=region,
         usd_per_hour=price,
         usd_per_month=monthly if least else 0,
-        deadline=iso(deadline) if deadline else None,
+        deadline=as_time(deadline) if deadline else None,
     )
 
 
