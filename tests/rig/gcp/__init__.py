@@ -34,19 +34,19 @@ Faults. `operation` may be "*".
     gcp.mend()                              ends every fault, `unplug` included
 
 Instances. A service's `uri` is a loopback port that checks ID tokens and scales paced servers.
-Settings are read as an instance starts.
+It is blank until a revision is ready. Settings are read as an instance starts.
     gcp.paced = {"ttft_ms": 20}, gcp.model  the model's name, where the container's args give none
     gcp.port_open_s = 0.05                  a TCP probe passes, and requests then wait for...
     gcp.cold_start_s = 0.2                  ...the model, which is when an HTTP probe passes
     gcp.probe_passes = True                 False: it fails at cold_start_s; None: it waits
     gcp.engine_log = ["line", (0.1, "line")]    spread over the cold start, or at those seconds
-    gcp.queue_s = 10                        then 429, unless no instance is ready and one is starting
+    gcp.queue_s = 10                        then 429; cold_start_s longer if no instance is ready
     gcp.idle_s = 600, gcp.scale_to_zero()
     gcp.url_requests                        each has .service, .method, .path, .headers, .at,
                                             .status and .instance
     gcp.instances                           all that ever ran: .id, .service, .revision, .reason,
-                                            .started_at, .probe_passed_at, .loaded_at,
-                                            .first_request_at, .first_answer_at, .stopped_at, .server
+                                            .started_at, .probe_passed_at, .loaded_at, .stopped_at,
+                                            .first_request_at, .first_answer_at, .server
     gcp.running                             those not stopped
 
 Logging and Monitoring

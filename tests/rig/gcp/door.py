@@ -137,7 +137,8 @@ class Tunnel(Handler):
 
     def do_CONNECT(self):
         if not self.path.endswith(".googleapis.com:443"):
-            return self.send(Reply(b"Only Google Cloud is behind this proxy.", 403))
+            self.send(Reply(b"Only Google Cloud is behind this proxy.", 403))
+            return
         self.host = self.path.removesuffix(":443")
         self.wfile.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
         self.finish()

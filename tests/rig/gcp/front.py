@@ -97,7 +97,8 @@ class Visit(Handler):
                 engine.request(self.command, self.path, content)
                 reply = engine.getresponse()
             except (OSError, HTTPException):
-                return self._refuse(request, 503)
+                self._refuse(request, 503)
+                return
             request.status = reply.status
             self.send_response(reply.status)
             self.send_header("content-type", reply.getheader("content-type"))
@@ -110,7 +111,7 @@ class Visit(Handler):
                     self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
             except HTTPException:  # the instance was stopped under it
                 self.close_connection = True
-                return None
+                return
         self._end(request)  # first, so that the client's next request finds the place free
         self.wfile.write(b"0\r\n\r\n")
 
@@ -129,7 +130,10 @@ class Visit(Handler):
                 "userAgent": request.headers.get("user-agent", ""),
                 "latency": f"{request.ended_at - request.at:.9f}s",
             }
-            entry = {"httpRequest": http, "severity": "INFO" if request.status == 200 else "WARNING"}
+            entry = {
+                "httpRequest": http,
+                "severity": "INFO" if request.status == 200 else "WARNING",
+            }
             if request.status == 429 and not instance:
                 entry["textPayload"] = NO_INSTANCE
             revision = instance.revision if instance else self.service.ready_revision

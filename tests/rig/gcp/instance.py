@@ -1,4 +1,4 @@
-"""One instance of a revision: a paced server behind a cold start, and the true time of each step."""
+"""One instance of a revision: a paced server behind a cold start, with each step's true time."""
 
 import secrets
 import time

@@ -209,7 +209,9 @@ def _validated(call, wanted):
 def create(gcp, call):
     id = call.query.get("serviceId", "")
     if not re.fullmatch(r"[a-z]([a-z0-9-]{0,47}[a-z0-9])?", id):
-        raise ApiError(400, "service_id: only lowercase, digits, and hyphens; must begin with letter.")
+        raise ApiError(
+            400, "service_id: only lowercase, digits, and hyphens; must begin with letter."
+        )
     if any((service.region, service.id) == (call.region, id) for service in gcp.live):
         raise ApiError(409, f"Resource '{id}' already exists.")
     _validate(gcp, call.region, call.body)

@@ -25,7 +25,9 @@ def write(service, revision, instance_id, log, at, **payload):
         "timestamp": stamp(at or now),
         "receiveTimestamp": stamp(now),
     }
-    entries.append(entry | payload | ({"labels": {"instanceId": instance_id}} if instance_id else {}))
+    entries.append(
+        entry | payload | ({"labels": {"instanceId": instance_id}} if instance_id else {})
+    )
 
 
 @route("ListLogEntries", "POST", "logging/v2/entries:list", "logging.logEntries.list")
