@@ -8,7 +8,7 @@ from inferlab.cli.runner import command
 from inferlab.core.results import Result
 from inferlab.lab.lab import Lab
 
-Cloud = Annotated[str, Option(help="A cloud.")]
+Cloud = Annotated[str, Option(help="aws or cloudrun.")]
 Region = Annotated[str | None, Option(help="Default: that of config.toml, or the cloud's own.")]
 
 

@@ -63,6 +63,30 @@ def aws(
     _show(done, lines, as_json)
 
 
+@group.command()
+def gcp(
+    project: Annotated[
+        str | None, Option(metavar="ID", help="Default: config.toml's, then the sign-in's.")
+    ] = None,
+    region: Annotated[str | None, Option(help="Default: config.toml's, then us-central1.")] = None,
+    stop_account: Annotated[
+        str | None,
+        Option(metavar="EMAIL", help="Have this service account delete services at the deadline."),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Check a Google Cloud project's APIs and your roles for Cloud Run, and make it the default."""
+    with reporting_errors(as_json):
+        done = call(lambda lab: setup.set_up_gcp(lab, project, region, stop_account))
+    lines = [f"Google Cloud project {done.project}, {done.region}"]
+    for check in done.checks:
+        lines.append(f"{check.state:<9}{check.name}{check.detail and ': '}{check.detail}")
+        lines += [f"{'':<9}{check.cure}"] if check.cure else []
+    _show(done, [*lines, *done.notes], as_json)
+    if not done.ok:
+        raise typer.Exit(1)
+
+
 @group.command(context_settings={"ignore_unknown_options": True})  # so that -5 gets our answer
 def budget(
     usd: Annotated[str | None, Argument(help="Dollars. Leave it out to see the budget.")] = None,

@@ -29,6 +29,7 @@ class MachineType:
     why_unpriced: str | None = None  # why usd_per_hour is None, with the cure
     why_no_spot: str | None = None  # if the spot prices could not be read
     why_unusable: str | None = None  # if create_instance refuses this type
+    billing_note: str | None = None  # what the price is made of, and when it runs
 
     @property
     def spot_usd_per_hour(self) -> float | None:

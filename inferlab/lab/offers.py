@@ -61,7 +61,11 @@ def list_offers(
         _offer(each, *sizes[each.name], images.get(_platform(each)), fastest.get(each.name))
         for each in types
     ]
-    notes = list(_caveats(types, engine, images))
+    notes = [each.billing_note for each in types if each.billing_note]
+    if stock_only := provider in lab.autoscalers:
+        offers = [_without_extra_work(offer, notes) for offer in offers]
+        offers = [offer for offer in offers if not (only_fitting and offer.fits is False)]
+    notes += _caveats(types, engine, images, stock_only)
     if model:
         notes.append(f"fits is an estimate for {engine} at its default settings.")
         notes += [_why_unsure(sizing) for sizing, _ in sizes.values() if sizing.fits is None]
@@ -226,6 +230,17 @@ def _offer(
     )
 
 
+def _without_extra_work(offer: Offer, notes: list[str]) -> Offer:
+    """A service runs the engine's image as it is."""
+    if not offer.extra_work:
+        return offer
+    notes.append(
+        f"{offer.instance_type} would need {' and '.join(offer.extra_work)}, and a service cannot "
+        "add swap, build or patch."
+    )
+    return offer.model_copy(update={"extra_work": [], "fits": False})
+
+
 def _measured(machine: MachineType, run: Run, level: Level) -> Measured:
     return Measured(
         usd_per_mtok=tidy(usd_per_mtok(machine.usd_per_hour, level.output_tok_s)),
@@ -240,16 +255,17 @@ def _measured(machine: MachineType, run: Run, level: Level) -> Measured:
 
 
 def _caveats(
-    types: list[MachineType], engine: str, images: dict[Platform, ImageCheck]
+    types: list[MachineType], engine: str, images: dict[Platform, ImageCheck], stock_only: bool
 ) -> Iterator[str]:
     """Each is said once, after the types that it bears on."""
     oldest = OLDEST_CAPABILITY.get(engine)
+    doubt = "the image may not run" if stock_only else "a source build may be needed"
     affected: dict[str, list[str]] = {}
     for each in types:
         too_old = oldest and each.gpu.at_least(*oldest) is False
         image = images.get(_platform(each))
         for caveat in (
-            f"a source build may be needed. {image.note}" if image and image.ok is None else "",
+            f"{doubt}. {image.note}" if image and image.ok is None else "",
             each.why_unusable and f"create_instance refuses it, as {each.why_unusable}.",
             each.why_unpriced and f"the price is unknown. {each.why_unpriced}",
             each.why_no_spot and f"the spot price is unknown. {each.why_no_spot}",

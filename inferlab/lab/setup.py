@@ -2,18 +2,21 @@
 
 import math
 import os
+import re
 from collections.abc import Callable
 from typing import Any
 
 from inferlab.core.errors import LabError
+from inferlab.core.prerequisites import Check
 from inferlab.core.results import Result
 from inferlab.core.settings import VARIABLE_NAME
 from inferlab.lab.lab import Lab
 from inferlab.providers.aws.policy import TOKEN_SECRET, operator_policy
-from inferlab.store.config import AwsConfig
+from inferlab.store.config import AwsConfig, GcpConfig
 from inferlab.store.config_edit import set_in_table, set_key
 
 _NO_BUDGET = "No cloud machine is launched until `inferlab setup budget USD` sets a budget."
+_SERVICE_ACCOUNT = re.compile(r"[a-z0-9-]+@[a-z0-9.-]+\.gserviceaccount\.com")
 
 
 class CloudSetup(Result):
@@ -21,6 +24,14 @@ class CloudSetup(Result):
     region: str
     pieces: list[str]
     policy: dict[str, Any] | None = None  # the least that the tools need
+
+
+class GcpSetup(Result):
+    ok: bool  # everything that is needed was seen to be there
+    project: str
+    region: str
+    checks: list[Check]
+    notes: list[str]
 
 
 class Budget(Result):
@@ -86,6 +97,47 @@ def undo_aws(lab: Lab, region: str | None, agreed: Callable[[str], bool]) -> Clo
 
 def aws_policy(lab: Lab) -> dict[str, Any]:
     return operator_policy(lab.config.aws)
+
+
+def set_up_gcp(
+    lab: Lab, project_id: str | None, region: str | None, stop_account: str | None
+) -> GcpSetup:
+    from inferlab.providers.cloudrun import setup, shapes
+    from inferlab.providers.cloudrun.project import Project
+
+    path, config = lab.config.path, lab.config.gcp or GcpConfig()
+    if stop_account is not None:
+        stop_account = stop_account.strip().removeprefix("serviceAccount:")
+        if not _SERVICE_ACCOUNT.fullmatch(stop_account):
+            raise LabError(
+                f"{stop_account[:80]!r} is not a service account's address.",
+                "Give one like inferlab-stop@PROJECT.iam.gserviceaccount.com. "
+                "`gcloud iam service-accounts create inferlab-stop` makes it.",
+            )
+        config = config.model_copy(update={"stop_account": stop_account})
+    project = Project(config, region, project_id)
+    shapes.check_region(project.region)
+    checks = [setup.check_project(project), *setup.check_access(project)]
+    set_in_table(path, "gcp", "project", project.id)
+    set_in_table(path, "gcp", "region", project.region)
+    notes = [f"These are now the defaults, under [gcp] in {path}, and audits look there."]
+    if config.stop_account:
+        checks.append(queue := setup.check_stop(project, make=bool(stop_account)))
+        if queue.state == "ok":
+            set_in_table(path, "gcp", "stop_account", config.stop_account)
+            notes.append(setup.stop_account_needs(project))
+        elif stop_account:
+            notes.append("The stop account was not recorded.")
+    ok = all(check.state == "ok" for check in checks if check.needed)
+    next_step = None if lab.config.budget_usd else _NO_BUDGET
+    return GcpSetup(
+        ok=ok,
+        project=project.id,
+        region=project.region,
+        checks=checks,
+        notes=notes,
+        next_step=next_step if ok else "Cure what is needed, then run this again.",
+    )
 
 
 def set_budget(lab: Lab, usd: float) -> Budget:

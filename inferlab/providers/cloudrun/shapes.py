@@ -43,7 +43,9 @@ CARDS = {
     ),
     "nvidia-rtx-pro-6000": Card(
         gpu="RTX PRO 6000 Server",
-        most_gib=dict.fromkeys(range(20, 31, 2), 176),  # Cloud Run may allow fewer CPUs less
+        most_gib=dict.fromkeys(
+            range(20, 45, 2), 176
+        ),  # the outer bounds: Cloud Run may refuse some
         least_gib=80,
         usd_per_s=0.00036522,
         redundant_usd_per_s=0.00056913,
@@ -56,6 +58,10 @@ CARDS = {
 GPU_REGIONS = tuple(dict.fromkeys(region for card in CARDS.values() for region in card.regions))
 BY_INVITATION = ("asia-south1",)
 USUAL = ("l4-4cpu-16gb", "l4-6cpu-24gb", "l4-8cpu-32gb", "rtx-pro-6000-20cpu-80gb")
+BILLING = (
+    "A price is one instance's GPU (without zonal redundancy), CPUs and memory at list price. It "
+    "bills from its start-up until it has been idle for about ten minutes."
+)
 _NAME = re.compile(r"([a-z0-9-]+)-([1-9][0-9]{0,3})cpu-([1-9][0-9]{0,3})gb")
 
 
@@ -102,6 +108,7 @@ def machine_type(name: str, region: str) -> MachineType:
         architecture="x86_64",
         usd_per_hour=price,
         priced_at=PRICED_AT if price else None,
+        billing_note=BILLING,
         why_unpriced=None
         if price
         else f"{region} is in Google's dearer tier, whose rate for this GPU inferlab lacks. "
