@@ -5,8 +5,9 @@ from typing import Annotated
 from pydantic import Field
 
 from inferlab.core.results import RunList, RunResult
+from inferlab.core.scale_out import ScaleOutTest
 from inferlab.core.workload import CapacityWorkload, SweepWorkload
-from inferlab.lab import measure, runs
+from inferlab.lab import measure, runs, scale_out
 
 from .arguments import (
     DEFAULT_WAIT_S,
@@ -44,6 +45,16 @@ def find_capacity(
     confirm it by a repeat. The answer is in capacity. If it is still running, call get_run."""
     wait = call.wait(wait_s)
     return runs.get(call.lab, wait, measure.start(call.lab, instance, workload))
+
+
+@tools(open_world=True, always_ask=True)
+def run_scale_out_test(
+    call: Call, instance: InstanceName, test: ScaleOutTest, wait_s: WaitSeconds = DEFAULT_WAIT_S
+) -> RunResult:
+    """Cloud Run: raise the maximum, load past one instance, then restore it. Gives the timeline
+    and cost of scaling out. Bills more GPUs. Follow with get_run."""
+    wait = call.wait(wait_s)
+    return runs.get(call.lab, wait, scale_out.start(call.lab, instance, test))
 
 
 @tools(read_only=True)

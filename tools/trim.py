@@ -3,7 +3,7 @@
 from inferlab.core.results import InstanceList, Level, Reply, Result, RunResult
 
 MOST_BYTES = 8000
-_LEVEL_IDENTITY = {"rate", "input_tokens_asked", "doubts", "meets_targets"}
+_LEVEL_IDENTITY = {"rate", "input_tokens_asked", "platform_429", "doubts", "meets_targets"}
 _LEVEL_ESSENTIALS = _LEVEL_IDENTITY | {n for n, f in Level.model_fields.items() if f.is_required()}
 
 
@@ -40,6 +40,12 @@ def _trim_run(result: RunResult) -> None:
     result.levels = [
         Level(**level.model_dump(include=_LEVEL_ESSENTIALS)) for level in result.levels
     ]
+    while not _fits(result) and result.platform and result.platform.starts:
+        result.platform.starts.pop()
+        result.platform.starts_left_off += 1
+    while not _fits(result) and result.scale_out and result.scale_out.instances[2:]:
+        result.scale_out.instances.pop()
+        result.scale_out.instances_left_off += 1
     while not _fits(result) and len(result.levels) > 1:
         result.levels.pop()
         result.levels_left_off += 1

@@ -232,6 +232,7 @@ class LoadJob(Schema, tag=True, frozen=True):
     timeout_s: float
     max_in_flight: int
     max_requests: int  # in one trial
+    wake_s: float = 0.0  # the longest to wait for a server that may have scaled to zero
     warmup: int = 0
     pause_s: float = 0.0
     context: int | None = None

@@ -109,6 +109,7 @@ class Trial(Schema, frozen=True):
 class Calibration(msgspec.Struct, omit_defaults=True):
     """What was learnt about the server, and spent on it, outside the measured requests."""
 
+    wake_s: float | None = None  # until a server that may have scaled to zero had answered
     round_trip_s: float | None = None
     cap_field: str = "max_tokens"
     refused_fields: list[str] = []

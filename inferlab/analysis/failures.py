@@ -1,5 +1,7 @@
 """Why a request failed, and what cures it."""
 
+import re
+
 from inferlab.agent.records import Record
 
 _BY_STATUS = {
@@ -22,9 +24,20 @@ _CONTEXT = (
     "Requests outgrew the engine's context. Where slots share one pool, as in llama.cpp, it must "
     "hold slots x context tokens: deploy with a larger context, or send shorter requests."
 )
+_PLATFORM_WORDS = re.compile("^Rate exceeded|no available instance")  # Cloud Run's
+_PLATFORM = (
+    "The platform refused these before they reached the engine, as no instance had room. Send "
+    "fewer at once than concurrency x max_instances, raise either, or have clients retry."
+)
+
+
+def is_platform_429(record: Record) -> bool:
+    return record.status == 429 and bool(_PLATFORM_WORDS.search(record.message or ""))
 
 
 def label(record: Record) -> str:
+    if is_platform_429(record):
+        return "platform 429"
     return f"HTTP {record.status}" if record.failure == "http" else str(record.failure)
 
 
@@ -39,6 +52,8 @@ def cure_for_status(status: int) -> str:
 
 
 def cure(record: Record) -> str:
+    if is_platform_429(record):
+        return _PLATFORM
     if record.failure == "http" and (known := cure_for_status(record.status or 0)):
         return known
     message = (record.message or "").lower()

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from inferlab.agent.jobs import Load
 from inferlab.agent.records import GAUGES, Record, Telemetry, Trial, percentile
+from inferlab.analysis.failures import is_platform_429
 from inferlab.analysis.stats import interval, known, mean, median, ratio, tidy
 from inferlab.analysis.throughput import Flow
 from inferlab.core.results import Level
@@ -87,6 +88,7 @@ def summarise(sample: Sample, usd_per_hour: float | None) -> Level:
         repeats=len(sample.trials),
         requests=requests,
         failed=len(sample.failed),
+        platform_429=sum(map(is_platform_429, sample.failed)),
         resent=sum(record.resent for record in sample.records),
         cancelled=len(sample.records) - requests,
         peak_in_flight=max(trial.peak_in_flight for trial in sample.trials),

@@ -1,6 +1,6 @@
 """A whole run's levels and findings, from its records."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from inferlab.agent.jobs import Load, Targets
@@ -10,6 +10,7 @@ from inferlab.analysis.case import Case
 from inferlab.analysis.doubts import doubts
 from inferlab.analysis.hosts import host_doubts
 from inferlab.analysis.levels import MS, Sample, saturation_users, summarise
+from inferlab.analysis.platform import cost_doubts
 from inferlab.analysis.queueing import Rung, queueing
 from inferlab.analysis.stats import known
 from inferlab.core.nouns import Finding, Observed
@@ -38,7 +39,9 @@ def summarise_run(
     observed: Observed,
     usd_per_hour: float | None,
     slots_setting: str,
+    copies: Mapping[Load, float | None] | None = None,
 ) -> Summary:
+    """`copies` is the mean number of instances that billed, where it may not be one."""
     levels: dict[Load, Level] = {}
     rungs: dict[int | None, list[Rung]] = {}
     missed: dict[Load, list[list[str]]] = {}
@@ -47,9 +50,10 @@ def summarise_run(
         sample = Sample(load, trials)
         if not sample.good and not sample.failed:
             continue  # cancelled before any request ended
-        level = levels[load] = summarise(sample, usd_per_hour)
+        billed = (copies or {}).get(load, 1)
+        level = levels[load] = summarise(sample, usd_per_hour and usd_per_hour * (billed or 1))
         case = Case(sample, level, workload, observed.context, calibration.template_tokens)
-        for finding in (*doubts(case), *host_doubts(sample, observed)):
+        for finding in (*doubts(case), *host_doubts(sample, observed), *cost_doubts(billed)):
             found.setdefault(finding.code, []).append((load, finding))
             level.doubts = [*level.doubts, finding.code]
         if ttfts := known(record.ttft_s for record in sample.good):

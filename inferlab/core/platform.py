@@ -4,6 +4,8 @@ from typing import Literal, NamedTuple
 
 from inferlab.core.nouns import Value, optional
 
+PhaseName = Literal["before", "during", "after"]
+
 
 class InstanceEvents(Value):
     """One of the platform's instances. Times are Unix times by its clock, or None if not logged."""
@@ -11,7 +13,7 @@ class InstanceEvents(Value):
     id: str
     revision: str | None = None
     reason: str | None = None
-    started_at: float | None = None
+    started_at: float
     probe_passed_at: float | None = None
     first_request_at: float | None = None  # when that request reached the platform
     first_answer_at: float | None = None  # when its first successful reply ended
@@ -29,6 +31,13 @@ class Usage(Value):
     gpu_memory_bytes: list[Point] = []  # the mean over instances
     instances: list[Point] = []  # starting, active or idle: all bill
     startup_ms: list[Point] = []
+
+
+class PlatformRecord(Value):
+    """Of one run. Each part is None until it has been read."""
+
+    usage: Usage | None = None
+    events: list[InstanceEvents] | None = None
 
 
 class PlatformFigures(Value):
@@ -71,7 +80,7 @@ class InstanceTimes(Value):
 
 
 class Phase(Value):
-    name: Literal["before", "during", "after"]
+    name: PhaseName
     from_s: float
     to_s: float
     requests: int
@@ -83,8 +92,8 @@ class Phase(Value):
 
 class Strategy(Value):
     name: Literal["keep_one_warm", "accept_the_gap", "cap_and_refuse", "shorten_cold_start"]
-    usd_per_month: float | None = optional()
-    usd_per_scale_out: float | None = optional()
+    usd_per_month: float | None  # both beyond the cost of serving
+    usd_per_scale_out: float | None
     summary: str
 
 

@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from inferlab.core.nouns import Finding, Observed, Runtime, Value, Weights, optional
+from inferlab.core.platform import Platform, PlatformFigures, ScaleOut
 
 InstanceState = Literal["installing", "ready", "failed", "terminated"]
 RunState = Literal["running", "done", "failed", "cancelled"]
@@ -126,6 +127,7 @@ class Level(Value):
     meets_targets: bool | None = optional()
     input_tokens: float | None = optional(description="Mean, as the engine counted them.")
     repeats: int | None = optional()
+    platform_429: int = optional(0, "Of the failed, those that never reached the engine.")
     resent: int = optional(0)
     cancelled: int = optional(0)
     peak_in_flight: int | None = optional()
@@ -148,6 +150,7 @@ class Level(Value):
     )
     gpu_memory_mib: float | None = optional()
     gpu_power_w: float | None = optional()
+    platform: PlatformFigures | None = optional()
 
 
 class Capacity(Value):
@@ -166,6 +169,7 @@ class Method(Value):
     workload: dict[str, Any]
     load_from: str
     round_trip_ms: float | None
+    wake_s: float | None = optional(description="Until a service first answered. In no figure.")
     prompts_sized_by: str | None
     refused_fields: list[str] = optional([])
     unmeasured_requests: int
@@ -191,6 +195,8 @@ class RunResult(Result, RunRow):
     saturation_users: int | None
     saturation_by_input_tokens: dict[str, int | None] = optional({})
     capacity: Capacity | None = optional()
+    scale_out: ScaleOut | None = optional()
+    platform: Platform | None = optional()
     observed: Observed | None
     method: Method
     folder: str

@@ -11,7 +11,7 @@ from inferlab.agent.wire.route import Route
 from inferlab.analysis.deployments import deployment_findings
 from inferlab.core.errors import LabError
 from inferlab.core.limits import MAX_REQUESTS
-from inferlab.core.nouns import Finding, Run, as_time, new_id
+from inferlab.core.nouns import Finding, Instance, Run, as_time, new_id
 from inferlab.core.workload import CapacityWorkload, SweepWorkload
 from inferlab.hosts.host import UnreachableError
 from inferlab.lab.endpoints import observe_now
@@ -22,8 +22,24 @@ from inferlab.workloads.plans import LoadPlan, check_context, plan_load
 
 def start(lab: Lab, name: str, workload: SweepWorkload | CapacityWorkload) -> str:
     """Returns the run's id. The run then goes on by itself."""
-    snapshot = ready(lab, name)
+    run, job = prepare(lab, ready(lab, name), workload)
+    lab.runs.add(run)
+    try:
+        lab.host(run.instance).ask(Start(run.folder, job))
+    except UnreachableError as error:  # it may have started, so the run stays
+        raise LabError(error.cause, f"Once it answers, see get_run(run={run.id!r}).") from error
+    except (LabError, OSError):
+        lab.runs.withdraw(run)
+        raise
+    return run.id
+
+
+def prepare(
+    lab: Lab, snapshot: Snapshot, workload: SweepWorkload | CapacityWorkload
+) -> tuple[Run, LoadJob]:
+    """Refuses what cannot be measured. Stores and starts nothing."""
     instance, deployment, host = snapshot.instance, snapshot.deployment, lab.host(snapshot.instance)
+    service = lab.services(instance)
     plan = plan_load(workload)
     if holder := host.ask(WhoHolds()):
         raise holder.refusal()
@@ -33,7 +49,7 @@ def start(lab: Lab, name: str, workload: SweepWorkload | CapacityWorkload) -> st
     check_context(plan, workload.output_tokens, observed.context)
     engine = engine_of(lab, deployment)
     job = LoadJob(
-        instance=name,
+        instance=instance.name,
         target=target,
         body=engine.dialect.body(
             deployment.served_model,
@@ -48,12 +64,14 @@ def start(lab: Lab, name: str, workload: SweepWorkload | CapacityWorkload) -> st
         timeout_s=workload.timeout_s,
         max_in_flight=plan.max_in_flight,
         max_requests=MAX_REQUESTS,
+        wake_s=longest_start_s(instance) if service else 0.0,
         warmup=workload.warmup,
         pause_s=plan.pause_s,
         context=observed.context,
         tokenizer=engine.dialect.tokenizer,
-        metrics=dict(engine.metrics),
-        engine_folder=None if instance.provider == ENDPOINT else snapshot.folder,
+        # On a service, each read would take a user's place, at whichever instance had room.
+        metrics={} if service else dict(engine.metrics),
+        engine_folder=None if service or instance.provider == ENDPOINT else snapshot.folder,
     )
     run = Run(
         id=new_id(),
@@ -65,15 +83,11 @@ def start(lab: Lab, name: str, workload: SweepWorkload | CapacityWorkload) -> st
         load_host={"label": host.label, **msgspec.to_builtins(host.ask(ReadFacts()))},
         findings=[*deployment_findings(deployment), *_warnings(snapshot, workload, plan)],
     )
-    lab.runs.add(run)
-    try:
-        host.ask(Start(run.folder, job))
-    except UnreachableError as error:  # it may have started, so the run stays
-        raise LabError(error.cause, f"Once it answers, see get_run(run={run.id!r}).") from error
-    except (LabError, OSError):
-        lab.runs.withdraw(run)
-        raise
-    return run.id
+    return run, job
+
+
+def longest_start_s(instance: Instance) -> float:
+    return float(instance.rental.terms["install_minutes"]) * 60 if instance.rental else 0.0
 
 
 def _warnings(

@@ -4,6 +4,8 @@ import time
 
 from inferlab.agent.commands import Stop
 from inferlab.agent.folder import Status
+from inferlab.agent.jobs import Load
+from inferlab.analysis import platform, timeline
 from inferlab.analysis.levels import MS
 from inferlab.analysis.stats import tidy
 from inferlab.analysis.summary import summarise_run
@@ -12,7 +14,7 @@ from inferlab.core.nouns import Finding, Observed, Run, as_time, one_of_each
 from inferlab.core.results import Method, RunList, RunResult, RunRow, RunState
 from inferlab.core.workload import CapacityWorkload, SweepWorkload
 from inferlab.hosts.host import UnreachableError
-from inferlab.lab import snapshots
+from inferlab.lab import platform_records, scale_out, snapshots
 from inferlab.lab.jobs import JobView, host_unreachable
 from inferlab.lab.lab import Lab
 from inferlab.lab.waiting import Wait, describe
@@ -26,7 +28,10 @@ def get(lab: Lab, wait: Wait, run_id: str) -> RunResult:
 
 def cancel(lab: Lab, run_id: str) -> RunResult:
     run = lab.runs.get(run_id)
-    lab.host(run.instance).ask(Stop(run.folder, "it was cancelled"))
+    if run.kind == "scale_out":
+        scale_out.Driver(lab, run).stop("it was cancelled")
+    else:
+        lab.host(run.instance).ask(Stop(run.folder, "it was cancelled"))
     return _result(lab, run)
 
 
@@ -50,16 +55,18 @@ def list_all(lab: Lab, limit: int = 20, offset: int = 0) -> RunList:
     )
 
 
-def _job(lab: Lab, run: Run) -> JobView:
+def _job(lab: Lab, run: Run) -> JobView | scale_out.Driver:
+    if run.kind == "scale_out":
+        return scale_out.Driver(lab, run)
     return JobView(lab, run.instance, run.folder)
 
 
 def _status(lab: Lab, run: Run, save: bool = False) -> tuple[Status | None, list[Finding]]:
     """With no word from its host, a run is taken to be going on for as long as its instance is."""
     try:
-        status = _job(lab, run).status()
-        if save:
-            _job(lab, run).save()  # after the status, so that a finished run has all its records
+        status = (job := _job(lab, run)).status()
+        if save and isinstance(job, JobView):
+            job.save()  # after the status, so that a finished run has all its records
     except UnreachableError as error:
         instance = lab.ledger.with_id(run.instance.id)
         gone = instance is None or instance.ended_at is not None
@@ -83,7 +90,11 @@ def _row(run: Run, status: Status | None) -> RunRow:
 
 def _result(lab: Lab, run: Run) -> RunResult:
     status, unreachable = _status(lab, run, save=True)
-    kind = SweepWorkload if run.kind == "sweep" else CapacityWorkload
+    row = _row(run, status)
+    running = row.state == "running"
+    unrestored = [] if running or run.kind != "scale_out" else scale_out.Driver(lab, run).settle()
+    reading = platform_records.read(lab, run, status, running)
+    kind = CapacityWorkload if run.kind == "capacity" else SweepWorkload
     workload = kind.model_validate(run.workload)
     calibration = lab.runs.calibration(run)
     summary = summarise_run(
@@ -93,21 +104,23 @@ def _result(lab: Lab, run: Run) -> RunResult:
         run.deployment.observed or Observed(),
         run.instance.usd_per_hour,
         snapshots.engine_of(lab, run.deployment).slots_setting,
+        platform.copies(reading) if reading else None,
     )
     several_lengths = len(summary.saturation) > 1
     result = RunResult(
-        **dict(_row(run, status)),
+        **dict(row),
         levels=summary.levels,
         saturation_users=next(iter(summary.saturation.values()), None),
         saturation_by_input_tokens={
             str(length): users for length, users in summary.saturation.items() if several_lengths
         },
-        findings=one_of_each([*unreachable, *summary.findings, *run.findings]),
+        findings=one_of_each([*unreachable, *unrestored, *summary.findings, *run.findings]),
         observed=run.deployment.observed,
         method=Method(
             workload=workload.model_dump(exclude_defaults=True),
             load_from=run.load_host["label"],
             round_trip_ms=tidy(calibration.round_trip_s, MS),
+            wake_s=tidy(calibration.wake_s),
             prompts_sized_by=calibration.sized_by,
             refused_fields=calibration.refused_fields,
             unmeasured_requests=calibration.requests,
@@ -115,7 +128,16 @@ def _result(lab: Lab, run: Run) -> RunResult:
         ),
         folder=str(lab.runs.folder(run).path),
     )
-    if result.state == "running":
+    if reading:
+        result.platform = platform.summarise(reading)
+        for level in result.levels:
+            load = Load(level.users, level.rate, level.input_tokens_asked)
+            level.platform = platform.at_level(reading, load)
+    if reading and run.kind == "scale_out" and not running:
+        trials = [trial for _, each in lab.runs.levels(run) for trial in each]
+        result.scale_out, found = timeline.join(run, trials, reading, restored=not unrestored)
+        result.findings = [*found, *result.findings]
+    if running:
         result.progress = describe(status or Status())[0]
         result.next_step = "The run goes on by itself. Wait for it with get_run."
     elif result.state == "done":
@@ -125,12 +147,14 @@ def _result(lab: Lab, run: Run) -> RunResult:
         result.next_step = f"Stopped because {status.cause}. What was measured is kept."
     else:
         _explain_failure(lab, run, status, result)
+    if reading and reading.pending and not running:
+        result.next_step = f"{result.next_step} A later get_run adds what the platform still owes."
     return result
 
 
 def _after_done(result: RunResult) -> str:
     overwhelmed = any(level.failed * 2 > level.requests for level in result.levels)
-    if overwhelmed and result.kind == "sweep":
+    if overwhelmed and result.kind != "capacity":
         return "A level mostly failed, so no higher one was tried. See request_failures."
     return "The findings belong with the figures. When finished, call terminate_instance."
 

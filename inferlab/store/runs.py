@@ -4,7 +4,7 @@ import json
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -15,6 +15,7 @@ from inferlab.agent.jobs import Load
 from inferlab.agent.records import Calibration, Record, Trial, read_records, trial_paths
 from inferlab.core.errors import LabError
 from inferlab.core.nouns import Instance, Run
+from inferlab.core.platform import PlatformRecord
 
 FORMAT = 1
 _RUN_ID = re.compile(r"[\w-]{1,64}")
@@ -72,20 +73,46 @@ class RunStore:
             return Calibration()
         return msgspec.json.decode(path.read_bytes(), type=Calibration)
 
+    def trials(self, run: Run) -> list[Trial]:
+        """Those that have ended, in the order in which they ran."""
+        with _reading(self.folder(run).trials):
+            return [trial for trial, _ in self._trials(run)]
+
     def levels(self, run: Run) -> Iterator[tuple[Load, Trials]]:
         """Each load with its finished trials, ascending. Only one level is in memory at a time."""
-        folder = self.folder(run).trials
         by_load: dict[Load, list[tuple[Trial, Path]]] = {}
-        try:
-            for number in sorted(int(path.stem) for path in folder.glob("[0-9]*[0-9].json")):
-                trial_path, records_path = trial_paths(folder, number)
-                trial = msgspec.json.decode(trial_path.read_bytes(), type=Trial)
+        with _reading(self.folder(run).trials):
+            for trial, records_path in self._trials(run):
                 by_load.setdefault(trial.load, []).append((trial, records_path))
             for load in sorted(
                 by_load, key=lambda x: (x.input_tokens or 0, x.users or x.rate or 0)
             ):
                 yield load, [(trial, read_records(path)) for trial, path in by_load[load]]
-        except (OSError, ValueError, msgspec.DecodeError) as error:
-            raise LabError(
-                f"The records in {folder} are damaged: {error}.", "Restore them, or measure again."
-            ) from error
+
+    def platform(self, run: Run) -> PlatformRecord:
+        """What was final when it was last read. A damaged copy is read from the cloud again."""
+        with suppress(OSError, ValueError):
+            return PlatformRecord.model_validate_json(self._platform_path(run).read_bytes())
+        return PlatformRecord()
+
+    def keep_platform(self, run: Run, record: PlatformRecord) -> None:
+        write_atomically(self._platform_path(run), record.model_dump_json().encode())
+
+    def _platform_path(self, run: Run) -> Path:
+        return self.folder(run).path / "platform.json"
+
+    def _trials(self, run: Run) -> Iterator[tuple[Trial, Path]]:
+        folder = self.folder(run).trials
+        for number in sorted(int(path.stem) for path in folder.glob("[0-9]*[0-9].json")):
+            trial_path, records_path = trial_paths(folder, number)
+            yield msgspec.json.decode(trial_path.read_bytes(), type=Trial), records_path
+
+
+@contextmanager
+def _reading(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, msgspec.DecodeError) as error:
+        raise LabError(
+            f"The records in {folder} are damaged: {error}.", "Restore them, or measure again."
+        ) from error

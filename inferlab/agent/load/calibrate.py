@@ -1,5 +1,7 @@
 """Learning a server's dialect and its tokenizer's counts, before any load is sent."""
 
+import asyncio
+import time
 from typing import Any
 
 from ..errors import LabError
@@ -10,6 +12,8 @@ from ..wire.client import call, exchange_once
 from .requests import Request, RequestMaker, text_of
 
 REFUSED = (400, 422)
+DENIED = (401, 403)
+LONGEST_WAKE_PAUSE_S = 5.0
 TOO_LONG = ("context", "too long", "at most", "maximum")
 PROBE_TOKENS = 1
 SAMPLE_WORDS = 200
@@ -28,15 +32,42 @@ class Calibrator:
         self._tokenizer = tokenizer
         self._bare: Record | None = None
 
-    async def send(self, request: Request, stream: ChatStream | None = None) -> Record:
+    async def send(
+        self, request: Request, stream: ChatStream | None = None, timeout_s: float | None = None
+    ) -> Record:
         stream = stream or ChatStream(request.output_tokens)
-        await exchange_once(self._maker.route, request.wire, stream, self._timeout_s)
+        await exchange_once(self._maker.route, request.wire, stream, timeout_s or self._timeout_s)
         record = stream.record(stream.sent_at)
         if record.failure is None:
             self.ending_bytes = min(stream.ending_bytes, self.ending_bytes or stream.ending_bytes)
         self.result.requests += 1
         self.result.output_tokens += record.output_tokens
         return record
+
+    async def wake(self, patience_s: float) -> None:
+        """Only a chat shows that the model has loaded. Even its refusal comes from the engine."""
+        began, pause_s = time.monotonic(), 0.1
+        self._maker.speak(self._maker.body.caps[0], {})
+        while True:
+            left_s = began + patience_s - time.monotonic()
+            request = self._maker.make(0, 0, PROBE_TOKENS)
+            record = await self.send(request, timeout_s=max(left_s, 1.0))
+            if record.failure in (None, "overrun") or record.status in REFUSED:
+                self.result.wake_s = time.monotonic() - began
+                return
+            said = f"{record.status or record.failure}: {record.message}".rstrip(".")
+            if record.status in DENIED:
+                raise LabError(
+                    f"The service does not let this caller in ({said}). No load was sent.",
+                    "Check that these credentials may invoke it.",
+                )
+            if time.monotonic() + pause_s > began + patience_s:
+                raise LabError(
+                    f"The service did not wake in {patience_s:g} s ({said}). No load was sent.",
+                    "get_logs shows how far its engine got.",
+                )
+            await asyncio.sleep(pause_s)
+            pause_s = min(2 * pause_s, LONGEST_WAKE_PAUSE_S)
 
     async def settle_dialect(self) -> None:
         """Drop the optional fields that the server refuses, and find a cap that it honours."""

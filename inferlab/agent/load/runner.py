@@ -68,6 +68,9 @@ class Runner:
         _allow_open_files(max(load.users or 0 for load in plan.loads) + SPARE_FILES)
         self._folder.trials.mkdir(exist_ok=True)
         try:
+            if self._job.wake_s:
+                self._reporter.stage("wake the service")
+                await self._calibrator.wake(self._job.wake_s)
             self._reporter.stage("calibrate")
             await self._calibrate()
             self._reporter.stage("measure")

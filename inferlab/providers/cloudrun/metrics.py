@@ -29,7 +29,9 @@ def usage(project: Project, service_id: str, since: float, until: float) -> Usag
         }
         url = f"{API}/projects/{project.id}/timeSeries"
         values: ByTime = defaultdict(list)
-        for series in project.pages("read the service's metrics", "GET", url, "timeSeries", **query):
+        for series in project.pages(
+            "read the service's metrics", "GET", url, "timeSeries", **query
+        ):
             for point in series.get("points", []):
                 values[from_stamp(point["interval"]["endTime"])].append(point["value"])
         return dict(sorted(values.items()))

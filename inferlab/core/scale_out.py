@@ -1,0 +1,39 @@
+"""What a scale-out test is asked to do."""
+
+from math import ceil
+from typing import Annotated
+
+from pydantic import Field
+
+from inferlab.core import limits
+from inferlab.core.settings import Flat
+from inferlab.core.workload import InputTokens, SweepWorkload, Users
+
+OVERLOAD = 1.5  # times what one instance takes
+
+
+class ScaleOutTest(Flat):
+    max_instances: int = Field(default=2, ge=2, le=10, description="During the test.")
+    users: Annotated[list[Users], Field(min_length=1, max_length=4)] | None = Field(
+        default=None, description="Steps. Default: concurrency x 1, 1.5."
+    )
+    seconds: float | None = Field(
+        default=None,
+        gt=0,
+        le=limits.MAX_LEVEL_SECONDS,
+        description="A step. Default: over a cold start.",
+    )
+    input_tokens: InputTokens | None = Field(default=None, description="Prompt length.")
+    output_tokens: int = Field(
+        default=128, ge=1, le=limits.MAX_OUTPUT_TOKENS, description="Reply length."
+    )
+
+    def workload(self, concurrency: int, step_s: float) -> SweepWorkload:
+        return SweepWorkload(
+            users=self.users or [concurrency, ceil(concurrency * OVERLOAD)],
+            seconds=self.seconds or step_s,
+            input_tokens=[self.input_tokens] if self.input_tokens else None,
+            output_tokens=self.output_tokens,
+            repeats=1,
+            warmup=0,  # it could be the request that waits for a new instance, and go unrecorded
+        )
