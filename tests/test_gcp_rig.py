@@ -153,3 +153,38 @@ def test_refusals_reach_the_client_as_googles_own_errors(gcp, run):
     with pytest.raises(exceptions.Forbidden, match="is disabled"):
         deploy(run)
     assert httpx.get(f"https://run.googleapis.com/v2/{NAME}").status_code == 401
+
+
+def test_a_stream_arrives_as_it_is_made_and_its_load_starts_a_second_instance(gcp, run):
+    gcp.paced = {"itl_ms": 600_000}
+    uri = deploy(run, most=2).uri
+    headers = {"authorization": f"Bearer {fetch_id_token(Request(), uri)}"}
+
+    with httpx.stream("POST", f"{uri}/v1/chat/completions", json=CHAT, headers=headers) as reply:
+        lines = reply.iter_lines()
+        assert next(lines).startswith("data: ")
+        eventually(lambda: len(gcp.running) == 2)
+
+    assert gcp.running[1].reason == "AUTOSCALING"
+
+
+def test_a_minimum_outlasts_idleness(gcp, run):
+    gcp.idle_s = 0
+    service = deploy(run)
+    eventually(lambda: not gcp.running)
+    service.scaling.min_instance_count = 1
+
+    run.update_service(service=service, update_mask={"paths": ["scaling.min_instance_count"]})
+
+    [kept] = eventually(lambda: [each for each in gcp.running if each.idle_s > 0.1])
+    assert kept.reason == "MANUAL_OR_CUSTOMER_MIN_INSTANCE"
+
+
+def test_a_probe_that_never_passes_leaves_a_failed_service(gcp, run):
+    gcp.probe_passes = False
+
+    service = deploy(run)
+
+    assert service.terminal_condition.state.name == "CONDITION_FAILED"
+    assert not service.uri and not gcp.running
+    assert gcp.entries[-1]["textPayload"].startswith("STARTUP HTTP probe failed 1 time ")
