@@ -1,0 +1,1 @@
+"""Runs side by side, as pure functions of what was recorded."""
