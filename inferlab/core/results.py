@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from inferlab.core.nouns import Finding, Observed, Runtime, Value, Weights, optional
 from inferlab.core.platform import Platform, PlatformFigures, ScaleOut
+from inferlab.core.quality import Quality
 
 InstanceState = Literal["installing", "ready", "failed", "terminated"]
 RunState = Literal["running", "done", "failed", "cancelled"]
@@ -195,6 +196,7 @@ class RunResult(Result, RunRow):
     saturation_users: int | None
     saturation_by_input_tokens: dict[str, int | None] = optional({})
     capacity: Capacity | None = optional()
+    quality: Quality | None = optional()
     scale_out: ScaleOut | None = optional()
     platform: Platform | None = optional()
     observed: Observed | None
