@@ -32,7 +32,7 @@ def survey(project: Project, known: Sequence[Instance], regions: list[str] | Non
     """`regions` of None is all that have GPUs."""
     asked = list(dict.fromkeys(shapes.GPU_REGIONS if regions is None else regions))
     if not (regions := [region for region in asked if _REGION.fullmatch(region)]):
-        return Survey(notes=[f"Cloud Run was not audited: it has no {', '.join(asked)[:60]}."])
+        return Survey(unread=[f"Cloud Run has no region {', '.join(asked)[:60]}. Try all."])
     try:
         owner, _ = project.id, project.credentials
     except LabError as error:
