@@ -37,7 +37,7 @@ def start(lab: Lab, name: str, test: ScaleOutTest) -> str:
     settle(lab, lab.instance(name))
     with lab.changing(name):
         for earlier in _drivers(lab, lab.instance(name)):
-            if earlier.alive or earlier.owes_restore:
+            if earlier.active or earlier.owes_restore:
                 raise LabError(
                     f"An earlier scale-out test of {name!r} has not put its maximum back yet.",
                     f"See get_run(run={earlier.run.id!r}), or stop it with cancel_run.",
@@ -70,8 +70,8 @@ class Driver:
         self._former_maximum = self._folder.path / "former-maximum"
 
     @property
-    def alive(self) -> bool:
-        return is_held(self._folder.alive)
+    def active(self) -> bool:
+        return bool((status := self.status()) and status.active)
 
     @property
     def owes_restore(self) -> bool:
@@ -84,16 +84,16 @@ class Driver:
         worker.start(self._lab, "inferlab.lab.scale_out", self._folder, patience_s=1.0)
 
     def status(self) -> Status | None:
-        if self.alive and not self._folder.status.exists():
+        if is_held(self._folder.alive) and not self._folder.status.exists():
             return Status()
         return self._folder.read_status() or self._lab.runs.folder(self.run).read_status()
 
     def stop(self, reason: str) -> None:
         """The worker is asked and never killed, because it has the maximum to put back."""
-        if self.alive:
+        if self.active:
             write_atomically(self._folder.stop, reason.encode())
         give_up = time.monotonic() + STOP_PATIENCE_S
-        while self.alive and time.monotonic() < give_up:
+        while self.active and time.monotonic() < give_up:
             time.sleep(POLL_S)
 
     def settle(self) -> list[Finding]:
