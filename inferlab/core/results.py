@@ -112,8 +112,8 @@ class Health(Result):
 class Level(Value):
     users: int | None
     requests: int
-    failed: int
-    output_tokens: int
+    failed: int | None  # an imported file may not say
+    output_tokens: int | None
     output_tok_s: float | None
     steady_tok_s: float | None
     user_tok_s: float | None
@@ -173,8 +173,8 @@ class Method(Value):
     wake_s: float | None = optional(description="Until a service first answered. In no figure.")
     prompts_sized_by: str | None
     refused_fields: list[str] = optional([])
-    unmeasured_requests: int
-    unmeasured_output_tokens: int
+    unmeasured_requests: int | None
+    unmeasured_output_tokens: int | None
 
 
 class RunRow(Value):

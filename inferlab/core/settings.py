@@ -11,7 +11,7 @@ from inferlab.core.limits import MAX_INPUT_TOKENS, MAX_USERS
 BUILT_IN = "built-in"  # a drafter that is part of the model's own weights
 IMAGE_NAME = r"^[A-Za-z0-9][A-Za-z0-9_./:@-]{0,254}$"
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_CREDENTIAL_NAME = re.compile(
+CREDENTIAL_NAME = re.compile(
     r"(^|_)(api_?keys?|key|(?<!per_)(?<![be]os_)token|hft|passw(or)?d|secrets?|credentials?)$"
     r"|secret_"
 )
@@ -105,7 +105,7 @@ class Settings(Input):
     def _refuse_credentials(self) -> "Settings":
         flags = [re.split(r"[=\s]", arg)[0] for arg in self.args if arg.startswith("-")]
         for name in (*flags, *self.env):
-            if _CREDENTIAL_NAME.search(name.strip("-").lower().replace("-", "_")):
+            if CREDENTIAL_NAME.search(name.strip("-").lower().replace("-", "_")):
                 raise ValueError(
                     f"{name} would put a credential in the records. Keep it in a variable whose "
                     "name starts with INFERLAB_KEY_, and give that name as api_key_env"

@@ -1,0 +1,1 @@
+"""Readers of other load generators' results. They touch no file."""

@@ -1,0 +1,62 @@
+"""guidellm's JSON report, which holds a benchmark for each load."""
+
+from typing import Any
+
+from inferlab.analysis.imports.reading import (
+    Found,
+    Program,
+    Reading,
+    Series,
+    at,
+    count,
+    measured,
+    number,
+    text,
+)
+
+
+def _read(found: Found) -> list[Reading]:
+    return [_benchmark(found, each) for each in found["benchmarks"]]
+
+
+def _benchmark(found: Found, benchmark: Any) -> Reading:
+    backend, strategy = at(benchmark, "config", "backend"), at(benchmark, "config", "strategy")
+    data, metrics = at(found, "config", "spec", "data", 0), at(benchmark, "metrics")
+    ttft = at(metrics, "time_to_first_token_ms", "successful")
+    tpot = at(metrics, "inter_token_latency_ms", "successful")
+    users = {"synchronous": 1, "concurrent": count(strategy, "streams")}
+    return Reading(
+        Series(
+            model=text(backend, "model"),
+            program_version=text(found, "metadata", "guidellm_version"),
+            url=text(backend, "target"),
+            api=text(backend, "request_format"),
+            dataset=text(data, "kind"),
+            output_tokens=count(data, "output_tokens"),
+        ),
+        started_at=number(benchmark, "start_time"),
+        users=users.get(text(strategy, "type_") or ""),
+        rate=measured(strategy, "rate"),
+        input_tokens_asked=count(data, "prompt_tokens"),
+        succeeded=count(metrics, "request_totals", "successful"),
+        failed=count(metrics, "request_totals", "errored"),
+        input_tokens=measured(metrics, "prompt_token_count", "successful", "mean"),
+        output_tokens=count(metrics, "output_token_count", "successful", "total_sum"),
+        output_tok_s=number(metrics, "output_tokens_per_second", "successful", "mean"),
+        ttft_p50_ms=measured(ttft, "median"),
+        ttft_p95_ms=measured(ttft, "percentiles", "p95"),
+        ttft_p99_ms=measured(ttft, "percentiles", "p99"),
+        tpot_p50_ms=measured(tpot, "median"),
+        tpot_p95_ms=measured(tpot, "percentiles", "p95"),
+        response_time_s=measured(metrics, "request_latency", "successful", "mean"),
+        wall_s=measured(benchmark, "duration"),
+    )
+
+
+PROGRAM = Program(
+    "guidellm",
+    lambda found: at(found, "benchmarks", 0, "metrics", "time_to_first_token_ms") is not None,
+    _read,
+    "TPOT is its inter_token_latency_ms, because its time_per_output_token_ms includes TTFT. Its "
+    "percentiles are not interpolated. Requests that its time limit cut off are not counted.",
+)

@@ -1,0 +1,109 @@
+"""What every reader gives, and how it takes values from a file that may hold anything."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from inferlab.core.redaction import scrubbed
+
+MAX_NAME_CHARS = 200
+
+Found = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Series:
+    """Results are levels of one run if they agree on all of this."""
+
+    model: str | None = None
+    engine: str | None = None
+    engine_version: str | None = None
+    slots: int | None = None
+    context: int | None = None
+    program_version: str | None = None
+    url: str | None = None
+    api: str | None = None
+    label: str | None = None
+    dataset: str | None = None
+    output_tokens: int | None = None  # asked for
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One load's figures, in our definitions and units."""
+
+    series: Series
+    started_at: float | None = None
+    users: int | None = None
+    rate: float | None = None
+    input_tokens_asked: int | None = None
+    succeeded: int | None = None
+    failed: int | None = None
+    input_tokens: float | None = None
+    output_tokens: int | None = None
+    output_tok_s: float | None = None
+    ttft_p50_ms: float | None = None
+    ttft_p95_ms: float | None = None
+    ttft_p99_ms: float | None = None
+    tpot_p50_ms: float | None = None
+    tpot_p95_ms: float | None = None
+    chunk_gap_p50_ms: float | None = None
+    response_time_s: float | None = None
+    wall_s: float | None = None
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    recognises: Callable[[Found], bool]
+    read: Callable[[Found], list[Reading]]
+    differences: str  # from our definitions
+    folder_per_load: bool = False
+
+
+def at(found: Any, *path: str | int) -> Any:
+    for step in path:
+        try:
+            found = found[step]
+        except (KeyError, IndexError, TypeError):
+            return None
+    return found
+
+
+def number(found: Any, *path: str | int) -> float | None:
+    """An unlimited rate, saved as "inf" or Infinity, is no number."""
+    try:
+        value = float(at(found, *path))
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return value if math.isfinite(value) and value >= 0 else None
+
+
+def measured(found: Any, *path: str | int) -> float | None:
+    """These programs write 0 for a time that they could not measure."""
+    return number(found, *path) or None
+
+
+def count(found: Any, *path: str | int) -> int | None:
+    value = number(found, *path)
+    return None if value is None else round(value)
+
+
+def text(found: Any, *path: str | int) -> str | None:
+    value = at(found, *path)
+    return scrubbed(value)[:MAX_NAME_CHARS] or None if isinstance(value, str) else None
+
+
+def per(total: float | None, parts: float | None) -> float | None:
+    return total / parts if total is not None and parts else None
+
+
+def moment(stamp: str | None) -> float | None:
+    """A time without a zone is taken as UTC, so that it reads the same on every machine."""
+    try:
+        parsed = datetime.fromisoformat(stamp or "")
+    except ValueError:
+        return None
+    return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()

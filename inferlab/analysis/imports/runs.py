@@ -1,0 +1,185 @@
+"""Makes runs of what the readers found: one for each series, with a level for each load."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from dataclasses import asdict, astuple
+from datetime import UTC, datetime
+
+from inferlab.analysis.imports import aiperf, guidellm, sglang, vllm
+from inferlab.analysis.imports.reading import Program, Reading, Series, per
+from inferlab.analysis.levels import usd_per_mtok
+from inferlab.analysis.stats import tidy
+from inferlab.core.nouns import Address, Deployment, Finding, Instance, Observed, Run, as_time
+from inferlab.core.results import Level, Method, RunResult
+
+PROGRAMS = (vllm.PROGRAM, sglang.PROGRAM, guidellm.PROGRAM, aiperf.PROGRAM)
+IMPORTED = "imported"
+UNKNOWN = "unknown"
+SAME_LENGTH = 0.1  # a mean of random lengths moves this much from one load to the next
+_IMPORTED_ID = re.compile(r"[0-9]{8}-[0-9]{6}-i[0-9a-f]{10}")
+
+Pair = tuple[Run, RunResult]
+
+
+def in_series(readings: Iterable[Reading]) -> list[list[Reading]]:
+    """A load that comes again starts another run: something may have changed in between."""
+    groups: list[list[Reading]] = []
+    for reading in readings:
+        latest = next((each for each in reversed(groups) if _alike(each[0], reading)), None)
+        if latest is None or any(_load(each) == _load(reading) for each in latest):
+            groups.append([reading])
+        else:
+            latest.append(reading)
+    return [sorted(group, key=_load) for group in groups]
+
+
+def as_run(program: Program, readings: list[Reading], name: str, saved_at: float) -> Pair:
+    """`saved_at` stands in where the file has no date."""
+    series = readings[0].series
+    started_at = min((each.started_at for each in readings if each.started_at), default=saved_at)
+    run_id = _id(started_at, repr([astuple(each) for each in readings]))
+    observed = Observed(version=series.engine_version, slots=series.slots, context=series.context)
+    run = Run(
+        id=run_id,
+        created_at=started_at,
+        kind="imported",
+        instance=Instance(
+            id=f"{IMPORTED}-{run_id}",
+            name=name,
+            provider=IMPORTED,
+            created_at=started_at,
+            deadline=None,
+        ),
+        deployment=Deployment(
+            id=run_id,
+            created_at=started_at,
+            engine=series.engine or UNKNOWN,
+            model=series.model or UNKNOWN,
+            served_model=series.model or UNKNOWN,
+            address=Address(root=series.url or "", api_path=""),
+            observed=observed,
+        ),
+        workload=_workload(readings),
+        load_host={"label": UNKNOWN},
+        findings=[_measured_by(program, series, name)],
+    )
+    return run, RunResult(
+        run=run.id,
+        state="done",
+        kind=run.kind,
+        instance=name,
+        engine=run.deployment.engine,
+        model=run.deployment.model,
+        started_at=as_time(started_at),
+        findings=run.findings,
+        levels=[_level(each) for each in readings],
+        saturation_users=None,
+        observed=observed,
+        method=Method(
+            workload=run.workload,
+            load_from=UNKNOWN,
+            round_trip_ms=None,
+            prompts_sized_by=None,
+            unmeasured_requests=None,
+            unmeasured_output_tokens=None,
+        ),
+        folder="",
+    )
+
+
+def adopted(run: Run, result: RunResult, name: str) -> Pair:
+    """One of our own, under new ids, so that it is never taken for work that goes on here."""
+    if run.kind != "imported":
+        finding = Finding(
+            code=IMPORTED,
+            summary="Measured by inferlab and read from a file. The definitions are ours.",
+            evidence={"program": "inferlab", "source": name, "run": run.id, "kind": run.kind},
+            next_step="Its raw records are where it was measured.",
+        )
+        run.findings, result.findings = [finding, *run.findings], [finding, *result.findings]
+    if not _IMPORTED_ID.fullmatch(run.id):  # an id becomes a folder's name
+        run.id = _id(run.created_at, result.model_dump_json(exclude={"findings"}))
+    run.instance.id = f"{IMPORTED}-{run.instance.id.removeprefix(f'{IMPORTED}-')}"
+    run.kind = result.kind = "imported"
+    result.run, result.progress = run.id, None
+    if result.state == "running":  # it will never get any further
+        result.state, result.error = "cancelled", "It was exported before it had finished."
+    return run, result
+
+
+def complete(run: Run, result: RunResult, engine: str | None, usd_per_hour: float | None) -> None:
+    """Add what the user knows and a file seldom says."""
+    if engine:
+        run.deployment.engine = result.engine = engine
+    if usd_per_hour is not None:
+        run.instance.usd_per_hour = usd_per_hour
+        for level in result.levels:
+            level.usd_per_mtok = tidy(usd_per_mtok(usd_per_hour, level.output_tok_s))
+            level.tok_s_per_usd_hour = tidy(per(level.output_tok_s, usd_per_hour))
+
+
+def _id(started_at: float, content: str) -> str:
+    digest = hashlib.sha256(content.encode()).hexdigest()[:10]
+    return f"{datetime.fromtimestamp(started_at, UTC):%Y%m%d-%H%M%S}-i{digest}"
+
+
+def _load(reading: Reading) -> tuple[bool, float, int]:
+    """A load with neither figure is every request at once, which is the heaviest."""
+    return not (reading.rate or reading.users), reading.rate or 0, reading.users or 0
+
+
+def _alike(one: Reading, other: Reading) -> bool:
+    if (one.series, one.input_tokens_asked) != (other.series, other.input_tokens_asked):
+        return False
+    if one.input_tokens_asked:
+        return True
+    lengths = [
+        (one.input_tokens, other.input_tokens),
+        (per(one.output_tokens, one.succeeded), per(other.output_tokens, other.succeeded)),
+    ]
+    return all(abs(a - b) <= SAME_LENGTH * max(a, b) for a, b in lengths if a and b)
+
+
+def _workload(readings: list[Reading]) -> dict[str, object]:
+    first = readings[0]
+    known = {
+        "users": [each.users for each in readings if each.users and not each.rate],
+        "rates": [each.rate for each in readings if each.rate],
+        "input_tokens": [first.input_tokens_asked] if first.input_tokens_asked else None,
+        "output_tokens": first.series.output_tokens,
+        "dataset": first.series.dataset,
+    }
+    return {name: value for name, value in known.items() if value}
+
+
+def _measured_by(program: Program, series: Series, name: str) -> Finding:
+    said = {"version": series.program_version, "api": series.api, "label": series.label}
+    return Finding(
+        code=IMPORTED,
+        summary=f"Measured by {program.name}, once per load and without our checks. "
+        + program.differences,
+        evidence={"program": program.name, "source": name} | {k: v for k, v in said.items() if v},
+        next_step="For a fair comparison, measure every side with the same program.",
+    )
+
+
+def _level(reading: Reading) -> Level:
+    figures = {
+        name: tidy(value)
+        for name, value in asdict(reading).items()
+        if name.endswith(("_ms", "_s")) or name == "input_tokens"
+    }
+    return Level(
+        users=None if reading.rate else reading.users,  # at a rate, it is only a cap
+        rate=reading.rate,
+        input_tokens_asked=reading.input_tokens_asked,
+        requests=(reading.succeeded or 0) + (reading.failed or 0),
+        failed=reading.failed,
+        output_tokens=reading.output_tokens,
+        steady_tok_s=None,
+        user_tok_s=tidy(per(1000, reading.tpot_p50_ms)),
+        usd_per_mtok=None,
+        doubts=[IMPORTED],
+        **figures,
+    )
