@@ -22,7 +22,7 @@ InstanceName = Annotated[str, Field(description="The instance's name.")]
 Price = Annotated[
     float | None, Field(description="The machine's price, for cost per million tokens.")
 ]
-Provider = Annotated[str | None, Field(description="local (the default), ssh or aws.")]
+Provider = Annotated[str | None, Field(description="local (the default), ssh, aws or cloudrun.")]
 SshHost = Annotated[
     str | None, Field(description="For provider ssh: user@host, or a name from ~/.ssh/config.")
 ]

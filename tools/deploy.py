@@ -148,7 +148,11 @@ def get_logs(
 
 @tools(always_ask=True)
 def update_instance(
-    call: Call, instance: InstanceName, ttl_minutes: Annotated[float, TTL]
+    call: Call,
+    instance: InstanceName,
+    ttl_minutes: Annotated[float | None, TTL] = None,
+    min_instances: Annotated[int | None, Field(description="cloudrun.")] = None,
+    max_instances: Annotated[int | None, Field(description="cloudrun.")] = None,
 ) -> InstanceResult:
-    """Move an instance's deadline, earlier or later."""
-    return instances.update(call.lab, instance, ttl_minutes)
+    """Move an instance's deadline, or change a service's scaling, within the budget."""
+    return instances.update(call.lab, instance, ttl_minutes, min_instances, max_instances)

@@ -8,11 +8,12 @@ from inferlab.core.settings import Settings
 
 def deployment_findings(deployment: Deployment) -> list[Finding]:
     observed, host, settings = deployment.observed, deployment.host, deployment.settings
-    if observed is None or host is None or settings is None:
+    if observed is None or settings is None:
         return deployment.findings
     findings = [
-        slow_build(observed, host["vector_instructions"]),
-        gpu_unused(observed, settings, [gpu["name"] for gpu in host["gpus"]]),
+        slow_build(observed, host["vector_instructions"]) if host else None,
+        # A service's machine is never seen, and always has a GPU.
+        gpu_unused(observed, settings, [gpu["name"] for gpu in host["gpus"]] if host else ["one"]),
         setting_not_applied(observed, settings),
     ]
     return [*filter(None, findings), *deployment.findings]

@@ -1,17 +1,34 @@
 """What is asked of a cloud, and what a deployment needs of the machine that it gets."""
 
 from dataclasses import dataclass
+from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from inferlab.core.settings import Flat
 
 
 class Order(Flat):
     instance_type: str | None = Field(default=None, description="From list_offers.")
-    region: str | None = None
+    region: str | None = Field(default=None, description="Default: config.toml's.")
     spot: bool = Field(default=False, description="aws: cheaper, and may be reclaimed.")
     disk_gb: int | None = Field(default=None, ge=1, le=16_384, description="aws. Default: sized.")
+    min_instances: int = Field(default=0, ge=0, le=100, description="cloudrun, as are the next.")
+    max_instances: int = Field(default=1, ge=1, le=100, description="Each bills.")
+    concurrency: int | None = Field(default=None, ge=1, le=1000, description="Default: slots.")
+    probe: Literal["http", "tcp"] = Field(default="http", description="tcp passes too early.")
+    weights_bucket: str | None = Field(
+        default=None, pattern=r"^[a-z0-9][a-z0-9._-]{2,221}$", description="Staged weights."
+    )
+    direct_vpc: bool = Field(default=False, description="Read the bucket faster.")
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> "Order":
+        if self.min_instances > self.max_instances:
+            raise ValueError("min_instances is above max_instances")
+        if self.direct_vpc and not self.weights_bucket:
+            raise ValueError("direct_vpc cuts a service off from Hugging Face: give weights_bucket")
+        return self
 
     def given(self) -> list[str]:
         return list(self.model_dump(exclude_defaults=True))

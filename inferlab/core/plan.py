@@ -13,6 +13,7 @@ class Plan(Result, Sizing):
     usd_per_hour: float | None
     install_minutes: float | None = optional()
     worst_case_usd: float | None = optional(description="For the default lifetime.")
+    warm_usd_per_month: float | None = optional(description="To keep one instance warm.")
     priced_at: str | None = optional()
     runtime: str
     command: str

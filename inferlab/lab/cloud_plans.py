@@ -1,32 +1,46 @@
 """The plan for a machine that does not exist yet. What it lacks, inferlab adds where it can."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 
+from inferlab.analysis.services import service_findings
 from inferlab.core.errors import LabError
 from inferlab.core.gpu_checks import ImageCheck
-from inferlab.core.nouns import Finding
+from inferlab.core.nouns import Deployment, Finding
 from inferlab.core.offers import MachineType
 from inferlab.core.orders import Needs, Order
 from inferlab.core.plan import Plan
 from inferlab.core.settings import Settings
 from inferlab.core.sizing import Sizing
-from inferlab.engines.engine import PythonPackage
+from inferlab.engines.engine import PythonPackage, Source
 from inferlab.lab import plans
-from inferlab.lab.deployments import Compiled, Planned, compile_unseen, engine_for, planned_launch
+from inferlab.lab.containers import compile_container
+from inferlab.lab.deployments import Planned, compile_unseen, engine_for, planned_launch
 from inferlab.lab.hardware import Hardware, of_type
 from inferlab.lab.lab import Lab
 from inferlab.lab.runtimes import Machine
-from inferlab.providers.cloud import Cloud
+from inferlab.providers.cloud import Cloud, Contained, Work
 
+HOURS_PER_MONTH = 730
 WORKING_MINUTES = 60.0  # that the default lifetime leaves after the install
 GIB_PER_BUILD_JOB = 2.5
+
+
+@dataclass(frozen=True)
+class Ask:
+    provider: str
+    order: Order
+    engine: str
+    model: str
+    settings: Settings
 
 
 @dataclass(frozen=True)
 class Outline:
     """All that can be said with no machine and no download."""
 
+    ask: Ask
+    kind: MachineType
     hardware: Hardware
     sizing: Sizing
     launch: Planned
@@ -41,17 +55,17 @@ class Outline:
         return self.install_minutes + WORKING_MINUTES
 
 
-def plan(
-    lab: Lab, provider: str, order: Order, engine: str, model: str, settings: Settings
-) -> Plan:
-    cloud = lab.cloud(provider)
-    kind = cloud.machine_type_to_plan(type_in(order), order.region)
-    found = outline(lab, cloud, kind, engine, model, settings)
+def plan(lab: Lab, ask: Ask) -> Plan:
+    cloud = lab.cloud(ask.provider)
+    kind = cloud.machine_type_to_plan(type_in(ask.order), ask.order.region)
+    found = outline(lab, ask, kind)
     result = plans.report(found.sizing, found.hardware, found.launch, found.image, found.cured)
     result.install_minutes, result.priced_at = found.install_minutes, kind.priced_at
-    if prices := cloud.prices(order, kind, found.needs):
+    if prices := cloud.prices(ask.order, kind, found.needs):
         result.usd_per_hour = round(prices[0], 4)
         result.worst_case_usd = worst_case_usd(cloud, prices[1], found.default_minutes * 60)
+        if ask.provider in lab.autoscalers:
+            result.warm_usd_per_month = round(prices[0] * HOURS_PER_MONTH)
     if kind.recorded:
         result.findings.append(
             Finding(
@@ -74,63 +88,94 @@ def worst_case_usd(cloud: Cloud, most_usd_per_hour: float, lifetime_s: float) ->
     return ceil(most_usd_per_hour * (lifetime_s + cloud.overrun_s) / 3600 * 1e4) / 1e4
 
 
-def outline(
-    lab: Lab, cloud: Cloud, kind: MachineType, engine: str, model: str, settings: Settings
-) -> Outline:
+def outline(lab: Lab, ask: Ask, kind: MachineType) -> Outline:
+    cloud, engine, settings = lab.cloud(ask.provider), ask.engine, ask.settings
     launcher = engine_for(lab, engine).launcher
     hardware = of_type(kind, engine, settings)
-    sizing = plans.size(lab, hardware, engine, model, settings)
-    patch, capability = plans.patch_for(sizing), kind.gpu.capability
-    launch = planned_launch(
-        lab, engine, model, settings, gpu_count=kind.gpu_count, patch=patch, capability=capability
-    )
-    image = plans.check_image(lab, hardware, launch.image, sizing)
-    findings = {finding.code: finding for finding in sizing.findings}
-    swap_gib, jobs, build_minutes, cured = 0, 0, 0.0, set()
-    if swap := findings.get("needs_swap"):
-        swap_gib = ceil(sizing.host_ram_gib or 0) + 4
-        swap.next_step = f"inferlab adds {swap_gib} GiB of swap. A larger type would need none."
-        cured.add(swap.code)
-    source = launcher.image.source if launcher and launcher.image and not settings.image else None
-    if source and (lacking := findings.get("image_lacks_arch")):
-        jobs = max(1, min(kind.vcpus * 3 // 4, int(kind.memory_mib / 1024 / GIB_PER_BUILD_JOB)))
-        build_minutes = ceil(source.job_minutes / jobs)
-        lacking.next_step = (
-            f"inferlab builds it from source on the machine, which bills for about "
-            f"{build_minutes} minutes more at each launch. Or: {lacking.next_step}"
-        )
-        cured.add(lacking.code)
+    sizing = plans.size(lab, hardware, engine, ask.model, settings)
+    capability = kind.gpu.capability
     needs = Needs(
         weights_gb=sizing.weights_gib * 1.074 if sizing.weights_gib else None,
         heavy=bool(launcher and isinstance(launcher.package, PythonPackage)),
-        patch=bool(patch),
-        swap_gib=swap_gib,
-        build_minutes=build_minutes,
+        patch=bool(sizing.needs_patch),
     )
     gpus = kind.gpu_count if settings.gpus is None else settings.gpus
-    machine = Machine(cloud.machine_cache, gpus, capability, swap_gib=swap_gib, build_jobs=jobs)
+    machine, cured = Machine(cloud.machine_cache, gpus, capability), set[str]()
+    if autoscaler := lab.autoscalers.get(ask.provider):
+        _, work = _contained(lab, ask, kind, needs, ask_hub=False)
+        launch = Planned(autoscaler.command(ask.order, kind, work), work.container.image, "docker")
+        image = plans.check_image(lab, hardware, launch.image, sizing)
+        sizing.findings += service_findings(ask.order, kind, needs, settings.slots)
+    else:
+        patch = plans.patch_for(sizing)
+        launch = planned_launch(
+            lab,
+            engine,
+            ask.model,
+            settings,
+            gpu_count=kind.gpu_count,
+            patch=patch,
+            capability=capability,
+        )
+        image = plans.check_image(lab, hardware, launch.image, sizing)
+        source = launcher.image.source if launcher and launcher.image else None
+        machine, needs, cured = _cure(
+            sizing, kind, machine, needs, None if settings.image else source
+        )
     minutes = cloud.install_minutes(kind, needs)
-    return Outline(hardware, sizing, launch, image, machine, needs, minutes, cured)
+    return Outline(ask, kind, hardware, sizing, launch, image, machine, needs, minutes, cured)
 
 
 def checked(
-    lab: Lab,
-    found: Outline,
-    instance: str,
-    engine: str,
-    model: str,
-    settings: Settings,
-    skip_fit_check: bool,
-    identity: str | None = None,
-) -> Compiled:
-    if settings.api_key_env:
+    lab: Lab, found: Outline, instance: str, skip_fit_check: bool, identity: str | None = None
+) -> tuple[Deployment, Work]:
+    """`identity` is that of a deployment that is compiled again."""
+    ask = found.ask
+    if ask.settings.api_key_env:
         raise LabError(
             "api_key_env cannot be used in a cloud: the key's value would have to travel there.",
             "Leave it out. The engine is private without one.",
         )
     plans.refuse(found.sizing, skip_fit_check, found.cured)
+    if autoscaler := lab.autoscalers.get(ask.provider):
+        deployment, work = _contained(lab, ask, found.kind, found.needs, ask_hub=True)
+        autoscaler.check_weights(ask.order, found.kind.region, work.container)
+        deployment.id = identity or deployment.id
+        deployment.command = autoscaler.command(ask.order, found.kind, work)
+        return plans.annotated(deployment, found.sizing), work
     patch = plans.patch_for(found.sizing)
     compiled = compile_unseen(
-        lab, found.machine, instance, engine, model, settings, patch, identity
+        lab, found.machine, instance, ask.engine, ask.model, ask.settings, patch, identity
     )
-    return plans.annotated(compiled, found.sizing)
+    return plans.annotated(compiled.deployment, found.sizing), compiled.job
+
+
+def _contained(
+    lab: Lab, ask: Ask, kind: MachineType, needs: Needs, *, ask_hub: bool
+) -> tuple[Deployment, Contained]:
+    from_bucket = bool(ask.order.weights_bucket)
+    deployment, container = compile_container(
+        lab, ask.engine, ask.model, ask.settings, kind.gpu, from_bucket=from_bucket, ask_hub=ask_hub
+    )
+    return deployment, Contained(container, ask.settings.slots, needs)
+
+
+def _cure(
+    sizing: Sizing, kind: MachineType, machine: Machine, needs: Needs, source: Source | None
+) -> tuple[Machine, Needs, set[str]]:
+    findings, cured = {finding.code: finding for finding in sizing.findings}, set()
+    if swap := findings.get("needs_swap"):
+        swap_gib = ceil(sizing.host_ram_gib or 0) + 4
+        machine, needs = replace(machine, swap_gib=swap_gib), replace(needs, swap_gib=swap_gib)
+        swap.next_step = f"inferlab adds {swap_gib} GiB of swap. A larger type would need none."
+        cured.add(swap.code)
+    if source and (lacking := findings.get("image_lacks_arch")):
+        jobs = max(1, min(kind.vcpus * 3 // 4, int(kind.memory_mib / 1024 / GIB_PER_BUILD_JOB)))
+        minutes = ceil(source.job_minutes / jobs)
+        machine, needs = replace(machine, build_jobs=jobs), replace(needs, build_minutes=minutes)
+        lacking.next_step = (
+            f"inferlab builds it from source on the machine, which bills for about {minutes} "
+            f"minutes more at each launch. Or: {lacking.next_step}"
+        )
+        cured.add(lacking.code)
+    return machine, needs, cured

@@ -11,6 +11,7 @@ from inferlab.core.errors import LabError
 from inferlab.core.gpu_checks import ArchCheck, GpuCheck, Part, PatchCheck
 from inferlab.core.nouns import Finding, Runtime
 from inferlab.engines.patches.turing import TURING
+from inferlab.lab.images import image_arch_finding
 from inferlab.lab.inside import Inside, last_words
 from inferlab.lab.lab import Lab
 from inferlab.lab.snapshots import Snapshot, look
@@ -50,6 +51,15 @@ def verify_gpu_arch(lab: Lab, name: str) -> ArchCheck:
     check = ArchCheck(instance=name, ok=None, summary="", gpus=gpus, next_step=HEALTH)
     if deployment.settings is None:
         check.summary = ATTACHED
+    elif service := lab.services(instance := snapshot.instance):
+        gpu = service.machine_type(instance.instance_type or "", instance.region).gpu
+        image = (deployment.runtime and deployment.runtime.image) or ""
+        listed = image_arch_finding(image, "x86_64", gpu.capability, lab.cache)
+        check.ok, check.findings = listed.ok, listed.findings
+        check.image_architectures = listed.architectures
+        check.gpus = [GpuCheck(name=gpu.name, capability=gpu.capability, has_kernels=listed.ok)]
+        check.summary = "Nothing can be run inside a service, so this is its image's own word. "
+        check.summary += listed.note.partition(" Call verify_gpu_arch")[0]
     elif not gpus:
         check.summary = "It runs on the CPU." if wanted == 0 else "The host has no NVIDIA GPU."
     else:

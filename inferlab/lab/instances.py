@@ -14,6 +14,7 @@ from inferlab.lab.jobs import JobView, host_unreachable
 from inferlab.lab.lab import ENDPOINT, Lab
 from inferlab.lab.snapshots import Snapshot, details, last_lines, look, read_log, row, save_output
 from inferlab.lab.waiting import Wait
+from inferlab.providers.cloud import Contained
 
 DEFAULT_TTL_MINUTES = 60.0
 LOG_BYTES = 5000
@@ -62,11 +63,10 @@ def create(
             elif existing.state == "failed" or existing.status is None:
                 _start(lab, instance, current, engine, model, settings, skip_fit_check)
         elif provider in lab.clouds:
-            from inferlab.lab import rentals
+            from inferlab.lab import cloud_plans, rentals
 
-            rentals.rent(
-                lab, provider, name, order, engine, model, settings, ttl_minutes, skip_fit_check
-            )
+            ask = cloud_plans.Ask(provider, order, engine, model, settings)
+            rentals.rent(lab, name, ask, ttl_minutes, skip_fit_check)
         else:
             instance = Instance(
                 id=new_id(),
@@ -115,15 +115,28 @@ def progress(lab: Lab, wait: Wait, name: str) -> InstanceResult:
     return details(lab, snapshot)
 
 
-def update(lab: Lab, name: str, ttl_minutes: float) -> InstanceResult:
-    deadline = _deadline(ttl_minutes)
+def update(
+    lab: Lab,
+    name: str,
+    ttl_minutes: float | None = None,
+    min_instances: int | None = None,
+    max_instances: int | None = None,
+) -> InstanceResult:
+    from inferlab.lab import rentals
+
+    if (ttl_minutes, min_instances, max_instances) == (None, None, None):
+        raise LabError("There is nothing to change.", "Give ttl_minutes, or a service's scaling.")
+    deadline = None if ttl_minutes is None else _deadline(ttl_minutes)
     with lab.changing(name):
         instance = _ours(lab, name).instance
-        if instance.rental:
-            from inferlab.lab import rentals
-
+        if (min_instances, max_instances) != (None, None):
+            now = instance.rental.terms if instance.rental else {}
+            least = now.get("min_instances", 0) if min_instances is None else min_instances
+            most = now.get("max_instances", 1) if max_instances is None else max_instances
+            rentals.rescale(lab, instance, least, most)
+        if deadline and instance.rental:
             rentals.move_deadline(lab, instance, deadline)
-        else:
+        elif deadline:
             left_s = lab.host(instance).ask(SetDeadline(instance.folder, deadline - time.time()))
             instance.deadline = time.time() + left_s
             lab.ledger.update_instance(instance)
@@ -180,9 +193,8 @@ def _terms(
 ) -> dict[str, tuple[object, object]]:
     if instance.rental is None:
         return {"usd_per_hour": (usd_per_hour, instance.usd_per_hour)}
-    has = Order.model_validate(instance.rental.order | {"region": instance.region})
     asked = order.model_copy(update={"region": order.region or instance.region})
-    return {name: (value, getattr(has, name)) for name, value in asked}
+    return {name: (value, getattr(instance.order, name)) for name, value in asked}
 
 
 def _start(
@@ -198,26 +210,29 @@ def _start(
 
     host, asked = lab.host(instance), (engine, model, settings, skip_fit_check)
     if instance.rental:
-        compiled = rentals.compile_for(lab, instance, *asked)
+        deployment, work = rentals.compile_for(lab, instance, *asked)
     else:
         compiled = plans.checked(lab, host, instance.name, *asked)
+        deployment, work = compiled.deployment, compiled.job
     old_folder = instance.folder_of(replaced) if replaced else None
     if (holder := host.ask(WhoHolds())) and holder.folder != old_folder:
         raise holder.refusal()
     if old_folder:
         host.ask(Stop(old_folder, "it was being replaced"))
         save_output(lab, instance)
-    compiled.deployment.created_at = time.time()
+    deployment.created_at = time.time()
+    if isinstance(work, Contained):
+        return rentals.roll_out(lab, instance, deployment, work)
     # The row comes first, so that nothing can run that the ledger does not know of.
-    lab.ledger.add(instance, compiled.deployment)
+    lab.ledger.add(instance, deployment)
     try:
         if not instance.rental:  # which has had its deadline since it booted
             host.ask(SetDeadline(instance.folder, (instance.deadline or 0.0) - time.time()))
-        host.ask(Start(instance.folder_of(compiled.deployment), compiled.job))
+        host.ask(Start(instance.folder_of(deployment), work))
     except UnreachableError:
         raise  # it may have started, so the row stays
     except (LabError, OSError):
-        lab.ledger.withdraw(compiled.deployment)
+        lab.ledger.withdraw(deployment)
         raise
 
 

@@ -1,6 +1,6 @@
 """Watches cloud instances from this machine, and ends any that should have ended.
 
-An EC2 machine ends itself, so for it this is a second line of defence.
+A service has no expiry of its own. A machine ends itself, so for it this is a second defence.
 """
 
 import logging
@@ -43,7 +43,7 @@ class Keeper:
         from inferlab.lab import snapshots, teardown
 
         cloud = self._lab.cloud(instance.provider)
-        overdue = now >= (instance.deadline or 0) + cloud.overrun_s / 2
+        overdue = now >= (instance.deadline or 0) + cloud.ends_itself * cloud.overrun_s / 2
         since_s = now - self._looked_at.setdefault(instance.id, now)
         if since_s < (RETRY_S if overdue else CLOUD_EVERY_S):
             return

@@ -17,7 +17,8 @@ from inferlab.core.results import Billing
 from inferlab.hosts.host import Host
 from inferlab.hosts.local import LocalHost
 from inferlab.providers.aws.provider import AwsProvider
-from inferlab.providers.cloud import Cloud
+from inferlab.providers.cloud import Autoscaler, Cloud
+from inferlab.providers.cloudrun.provider import CloudRunProvider
 from inferlab.providers.endpoint import EndpointProvider
 from inferlab.providers.local import LocalProvider
 from inferlab.providers.provider import Provider
@@ -44,8 +45,12 @@ class Lab:
         self.runs = RunStore(self.home)
         self.this_machine = LocalHost(self.home, PurePosixPath(self.cache))
         self.ssh = SshProvider(self.home, self.cache)
+        self.autoscalers: dict[str, Autoscaler] = {
+            "cloudrun": CloudRunProvider(self.this_machine, lambda: self.config),
+        }
         self.clouds: dict[str, Cloud] = {
             "aws": AwsProvider(self.home, self.cache, lambda: self.config),
+            **self.autoscalers,
         }
         self.providers: dict[str, Provider] = {
             "local": LocalProvider(self.this_machine),
@@ -104,6 +109,9 @@ class Lab:
             raise unknown("cloud provider", provider, self.clouds)
         return self.clouds[provider]
 
+    def services(self, instance: Instance) -> Autoscaler | None:
+        return self.autoscalers.get(instance.provider)
+
     def machine(self, provider: str | None, host: str | None) -> Host:
         self.provider_for(provider, host)
         return self.ssh.named(host) if host else self.this_machine
@@ -118,6 +126,11 @@ class Lab:
             raise LabError(
                 f"{name!r} is an attached server, whose machine inferlab cannot see.",
                 "If you can log in to it, give host.",
+            )
+        if self.services(instance):
+            raise LabError(
+                f"{name!r} is a service, whose machines inferlab cannot see.",
+                "get_logs shows its engine's log, and get_run the platform's GPU metrics.",
             )
         return self.host(instance)
 

@@ -6,7 +6,7 @@ from inferlab.analysis.sizing import Sizing, size_deployment
 from inferlab.core.errors import LabError
 from inferlab.core.gpu_checks import ImageCheck
 from inferlab.core.gpus import GPU_NAMES, gpu_named
-from inferlab.core.nouns import Finding, check_price
+from inferlab.core.nouns import Deployment, Finding, check_price
 from inferlab.core.orders import Order
 from inferlab.core.plan import Plan
 from inferlab.core.settings import Settings
@@ -54,7 +54,7 @@ def plan(
     if (place := lab.provider_for(provider, host, order, usd_per_hour)) in lab.clouds:
         from inferlab.lab import cloud_plans  # which builds on this file
 
-        return cloud_plans.plan(lab, place, order, engine, model, settings)
+        return cloud_plans.plan(lab, cloud_plans.Ask(place, order, engine, model, settings))
     if gpu:
         hardware = named(gpu, settings, host_ram_gib)
     else:
@@ -126,7 +126,8 @@ def checked(
     compiled = compile_deployment(lab, host, instance, engine, model, settings, patch_for(sizing))
     check_image(lab, hardware, compiled.image, sizing)
     refuse(sizing, skip_fit_check)
-    return annotated(compiled, sizing)
+    annotated(compiled.deployment, sizing)
+    return compiled
 
 
 def refuse(sizing: Sizing, skip_fit_check: bool, cured: Collection[str] = ()) -> None:
@@ -138,12 +139,11 @@ def refuse(sizing: Sizing, skip_fit_check: bool, cured: Collection[str] = ()) ->
             )
 
 
-def annotated(compiled: Compiled, sizing: Sizing) -> Compiled:
-    deployment = compiled.deployment
+def annotated(deployment: Deployment, sizing: Sizing) -> Deployment:
     patched = deployment.runtime is not None and deployment.runtime.patch is not None
     deployment.needs_patch, deployment.ceiling_tok_s = sizing.needs_patch, sizing.ceiling_tok_s
     deployment.findings = [f for f in sizing.findings if not (patched and f.code == "needs_patch")]
-    return compiled
+    return deployment
 
 
 def size(lab: Lab, hardware: Hardware, engine: str, model: str, settings: Settings) -> Sizing:

@@ -1,6 +1,7 @@
 """An instance as it is now: the ledger's row, brought up to date from its host."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 
 import msgspec
@@ -19,9 +20,10 @@ from inferlab.hosts.host import UnreachableError
 from inferlab.lab.deployments import engine_for
 from inferlab.lab.jobs import JobView, host_unreachable
 from inferlab.lab.lab import ENDPOINT, Lab
-from inferlab.providers.cloud import Sighting
+from inferlab.providers.cloud import Autoscaler, Sighting
 
 START_GRACE_S = 15.0  # between a deployment's row and its job
+LOG_LAG_S = 600.0  # for which a platform's log is read again
 TAIL_BYTES = 1500
 LINE_CHARS = 300
 
@@ -90,6 +92,9 @@ def _look_in_cloud(lab: Lab, instance: Instance, deployment: Deployment) -> Snap
         instance.end(sighting.reason or "", sighting.ended_at)
         lab.ledger.update_instance(instance)
         save_output(lab, instance)
+    if sighting.address and sighting.address != deployment.address:
+        deployment.address = sighting.address
+        lab.ledger.update_deployment(deployment)
     status = job.status()
     if instance.ended_at:
         why = status.cause if status and status.state == "failed" else None
@@ -109,14 +114,34 @@ def _alive(
     if status and status.state == "running":
         return Snapshot(instance, deployment, status, "installing")
     if status and status.state == "serving":
-        if deployment.observed is None:
-            if deployment.host is None and (host := lab.host(instance)) is not lab.this_machine:
-                deployment.host = msgspec.to_builtins(host.ask(ReadFacts()))
+        service = lab.services(instance)
+        if deployment.observed is None or (service and _log_may_be_late(deployment, status)):
+            if deployment.host is None and not service:
+                deployment.host = msgspec.to_builtins(lab.host(instance).ask(ReadFacts()))
             log = JobView(lab, instance, instance.folder_of(deployment)).log()
             _observe(lab, deployment, status, readable(log.head))
+            if service:
+                deployment.startup |= _platform_phases(service, instance, status)
             lab.ledger.update_deployment(deployment)
         return Snapshot(instance, deployment, status, "ready")
     return None
+
+
+def _log_may_be_late(deployment: Deployment, status: Status) -> bool:
+    recent = time.time() < (status.stages[-1].ended_at or 0) + LOG_LAG_S
+    return recent and "instance_start_to_probe_s" not in deployment.startup
+
+
+def _platform_phases(service: Autoscaler, instance: Instance, status: Status) -> dict[str, float]:
+    began = status.stages[0].started_at
+    with suppress(LabError):
+        for copy in service.events(instance, began - 1, time.time()):
+            if copy.started_at and copy.probe_passed_at:
+                return {
+                    "deploy_to_instance_start_s": round(max(0, copy.started_at - began), 1),
+                    "instance_start_to_probe_s": round(copy.probe_passed_at - copy.started_at, 1),
+                }
+    return {}
 
 
 def ready(lab: Lab, name: str) -> Snapshot:
@@ -154,7 +179,7 @@ def row(snapshot: Snapshot) -> InstanceRow:
         spot=instance.spot,
         engine=deployment.engine,
         model=deployment.model,
-        url=deployment.address.url,
+        url=deployment.address.url if deployment.address.root else "",
         deadline=as_time(instance.deadline) if instance.deadline else None,
         usd_per_hour=instance.usd_per_hour,
         cost_usd=instance.cost_usd,
@@ -249,7 +274,7 @@ def _observe(lab: Lab, deployment: Deployment, status: Status, log: str) -> None
         observed.build = f"conda-forge {package['build']}{own_build}"
         observed.version = observed.version or package["version"]
     deployment.startup = read_startup(log).model_dump()
-    deployment.findings = [*deployment.findings, *startup_findings(log)]
+    deployment.findings = one_of_each([*deployment.findings, *startup_findings(log)])
 
 
 def engine_of(lab: Lab, deployment: Deployment) -> Engine:

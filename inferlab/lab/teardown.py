@@ -44,15 +44,15 @@ def terminate(
             if not force and instance.ended_at is None:
                 raise LabError(
                     f"{error.cause} {name!r} was not terminated, and the machine may still bill.",
-                    f"{error.next_step} It ends by itself at its deadline. If the machine "
-                    "is gone for good, terminate with force.",
+                    f"{error.next_step} {_meanwhile(lab, instance)} If it is gone for good, "
+                    "terminate with force.",
                 ) from error
             instance.forgotten = instance.ended_at is None or instance.forgotten
             summary = f"{error.cause} Nothing was checked there: the machine may still bill."
         if instance.ended_at is None:
             instance.end(reason)
             lab.ledger.update_instance(instance)
-        if instance.rental:  # its bucket outlives it, and nothing there may hold up its end
+        if instance.rental:  # its logs outlive it, and must not hold up its end
             with suppress(LabError, OSError):
                 save_output(lab, instance)
         snapshot = look(lab, instance)
@@ -99,6 +99,12 @@ def audit(lab: Lab, provider: str | None = None, region: str | None = None) -> A
     )
 
 
+def _meanwhile(lab: Lab, instance: Instance) -> str:
+    if lab.services(instance) and instance.rental:
+        return str(instance.rental.terms["with_the_laptop_off"])
+    return "It ends by itself at its deadline."
+
+
 def _urgency(item: Billable) -> tuple[bool, bool, bool]:
     return item.kind not in RUNNING_KINDS, item.kind != "volume", not item.ours
 
@@ -141,14 +147,16 @@ def _end_strays(lab: Lab, name: str, known: Instance | None) -> list[str]:
 
 
 def _end(lab: Lab, instance: Instance) -> str:
+    # A cloud's machine stops its own run, and is not waited for if it is dead.
+    if not instance.rental or lab.services(instance):
+        host = lab.host(instance)
+        holder = host.ask(WhoHolds())
+        if holder and any(run.folder == holder.folder for run in lab.runs.of(instance)):
+            host.ask(Stop(holder.folder, "its instance was terminated"))  # which saves its records
     if instance.rental:
         with suppress(LabError, OSError):
             save_output(lab, instance)
         return lab.providers[instance.provider].terminate(instance)
-    host = lab.host(instance)
-    holder = host.ask(WhoHolds())
-    if holder and any(run.folder == holder.folder for run in lab.runs.of(instance)):
-        host.ask(Stop(holder.folder, "its instance was terminated"))  # which saves its records
     summary = lab.providers[instance.provider].terminate(instance)
     save_output(lab, instance)
     return summary

@@ -6,10 +6,12 @@ from pathlib import PurePosixPath
 from typing import Any, Protocol
 
 from inferlab.agent.jobs import DeployJob
+from inferlab.core.containers import Container
 from inferlab.core.errors import LabError
-from inferlab.core.nouns import Deployment, Instance
+from inferlab.core.nouns import Address, Deployment, Instance
 from inferlab.core.offers import MachineType, Quotas
 from inferlab.core.orders import Needs, Order
+from inferlab.core.platform import InstanceEvents, Usage
 from inferlab.providers.provider import Provider
 
 
@@ -31,6 +33,17 @@ class Sighting:
 
     ended_at: float | None = None  # once it no longer bills
     reason: str | None = None  # why it ended, or why it cannot work
+    address: Address | None = None  # where the cloud has chosen it
+
+
+@dataclass(frozen=True)
+class Contained:
+    container: Container
+    slots: int
+    needs: Needs
+
+
+Work = DeployJob | Contained
 
 
 class NotLaunchedError(LabError):
@@ -53,6 +66,10 @@ class Cloud(Provider, Protocol):
     @property
     def grace_s(self) -> float:
         """For how long an instance is kept after its install has failed."""
+
+    @property
+    def ends_itself(self) -> bool:
+        """Whether an instance does, at its deadline."""
 
     @property
     def overrun_s(self) -> float:
@@ -79,7 +96,7 @@ class Cloud(Provider, Protocol):
         """Refuses what could be known to fail. Spends nothing."""
 
     def launch(
-        self, instance: Instance, deployment: Deployment, job: DeployJob, save: Callable[[], None]
+        self, instance: Instance, deployment: Deployment, work: Work, save: Callable[[], None]
     ) -> None:
         """Make it exist, once, however often this is called. Changes `instance`, and calls `save`
         before any call whose reply could be lost."""
@@ -91,3 +108,23 @@ class Cloud(Provider, Protocol):
 
     def strays(self, name: str, thorough: bool) -> Sequence[Instance]:
         """Ours that go by this name or id, found with no ledger. Refuses a stranger's id."""
+
+
+class Autoscaler(Cloud, Protocol):
+    """A cloud that runs copies of a container behind a URL, with no machine for the agent."""
+
+    def command(self, order: Order, machine: MachineType, work: Contained) -> str:
+        """What a person would type to make the same service."""
+
+    def check_minimum(self, min_instances: int) -> None: ...
+
+    def check_weights(self, order: Order, region: str, container: Container) -> None: ...
+
+    def replace(self, instance: Instance, deployment: Deployment, work: Contained) -> None: ...
+
+    def scale(self, instance: Instance) -> None:
+        """To the minimum and maximum in its terms, and read that back."""
+
+    def events(self, instance: Instance, since: float, until: float) -> list[InstanceEvents]: ...
+
+    def usage(self, instance: Instance, since: float, until: float) -> Usage: ...

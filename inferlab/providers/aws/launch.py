@@ -60,6 +60,8 @@ def quote(account: Account, order: Order, machine: MachineType, needs: Needs) ->
     if secret := account.config.hf_token_secret:
         _check_secret(account, secret)
     terms = {"image": image["ImageId"], "disk_gb": disk_gb, "priced_at": machine.priced_at}
+    terms["on_demand_usd_per_hour"] = machine.usd_per_hour
+    terms["spot_usd_per_hour"] = machine.spot_usd_per_hour
     terms["disk_and_address_usd_per_hour"] = round(estimates.beside_the_machine(disk_gb), 4)
     notes = {
         "architecture": machine.architecture,

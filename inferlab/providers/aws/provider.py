@@ -13,7 +13,7 @@ from inferlab.core.nouns import Deployment, Instance
 from inferlab.core.offers import MachineType, Quotas
 from inferlab.core.orders import Needs, Order
 from inferlab.providers.aws import estimates
-from inferlab.providers.cloud import Quote, Sighting
+from inferlab.providers.cloud import Quote, Sighting, Work
 from inferlab.providers.provider import Survey
 from inferlab.store.config import AwsConfig, Config
 
@@ -31,6 +31,7 @@ class AwsProvider:
     config: Callable[[], Config]
     order_fields = ("instance_type", "region", "spot", "disk_gb")
     machine_cache = PurePosixPath(CACHE)
+    ends_itself = True
     overrun_s = 120.0  # `shutdown` counts in whole minutes, and then takes its time
 
     @property
@@ -83,11 +84,12 @@ class AwsProvider:
         return launch.quote(self._account(machine.region), order, machine, needs)
 
     def launch(
-        self, instance: Instance, deployment: Deployment, job: DeployJob, save: Callable[[], None]
+        self, instance: Instance, deployment: Deployment, work: Work, save: Callable[[], None]
     ) -> None:
         from inferlab.providers.aws.launch import Launch
 
-        Launch(self.host(instance), save).make(instance.folder_of(deployment), job, self.cache)
+        assert isinstance(work, DeployJob)
+        Launch(self.host(instance), save).make(instance.folder_of(deployment), work, self.cache)
 
     def host(self, instance: Instance) -> "SsmHost":
         from inferlab.providers.aws.host import SsmHost

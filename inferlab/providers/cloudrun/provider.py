@@ -1,0 +1,187 @@
+"""Cloud Run as a provider. Every command loads this file, so Google's libraries wait for use."""
+
+from collections.abc import Callable, Sequence
+from math import ceil
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING
+
+from inferlab.core.containers import WEIGHTS_MOUNT, Container
+from inferlab.core.errors import LabError
+from inferlab.core.nouns import Deployment, Instance
+from inferlab.core.offers import MachineType, Quotas
+from inferlab.core.orders import Needs, Order
+from inferlab.core.platform import InstanceEvents, Usage
+from inferlab.hosts.local import LocalHost
+from inferlab.providers.cloud import Contained, Quote, Sighting, Work
+from inferlab.providers.cloudrun import names, shapes
+from inferlab.providers.cloudrun.spec import Spec, cold_start_s
+from inferlab.providers.provider import Survey
+from inferlab.store.config import Config, GcpConfig
+
+if TYPE_CHECKING:
+    from inferlab.providers.cloudrun.host import ServiceHost
+    from inferlab.providers.cloudrun.project import Project
+    from inferlab.providers.cloudrun.service import Service
+
+IMAGE_IMPORT_MINUTES = 5
+LAPTOP_OFF = {
+    False: "It is not deleted, but it is private and stops billing once idle for about 10 minutes.",
+    True: "Cloud Tasks deletes it at its deadline.",
+}
+
+
+class CloudRunProvider:
+    order_fields = (
+        *("instance_type", "region", "min_instances", "max_instances", "concurrency", "probe"),
+        *("weights_bucket", "direct_vpc"),
+    )
+    machine_cache = PurePosixPath(WEIGHTS_MOUNT)
+    ends_itself = False
+    overrun_s = 15 * 60.0  # the longest that an idle instance is kept
+
+    def __init__(self, here: LocalHost, config: Callable[[], Config]) -> None:
+        self._here, self._config = here, config
+        self._projects: dict[object, Project] = {}
+
+    @property
+    def in_use(self) -> bool:
+        return self._config().gcp is not None
+
+    @property
+    def grace_s(self) -> float:
+        return self._settings.failed_grace_minutes * 60
+
+    def machine_types(self, region: str | None) -> list[MachineType]:
+        return shapes.machine_types(region or self._settings.region)
+
+    def machine_type(self, name: str, region: str | None) -> MachineType:
+        return shapes.machine_type(name, region or self._settings.region)
+
+    machine_type_to_plan = machine_type
+
+    def quotas(self, region: str | None, instance_type: str | None) -> Quotas:
+        from inferlab.providers.cloudrun import quotas
+
+        return quotas.check(self._project(region), instance_type)
+
+    def install_minutes(self, machine: MachineType, needs: Needs) -> float:
+        return ceil(IMAGE_IMPORT_MINUTES + cold_start_s(needs) / 60)
+
+    def prices(
+        self, order: Order, machine: MachineType, needs: Needs
+    ) -> tuple[float, float] | None:
+        price = machine.usd_per_hour
+        return (price, price * order.max_instances) if price else None
+
+    def command(self, order: Order, machine: MachineType, work: Contained) -> str:
+        return Spec(machine, order, work, self._settings).gcloud()
+
+    def quote(self, order: Order, machine: MachineType, needs: Needs) -> Quote:
+        if (prices := self.prices(order, machine, needs)) is None:
+            raise LabError(
+                f"The price of {machine.name} is unknown, so no budget can cover it.",
+                machine.why_unpriced or "",
+            )
+        self.check_minimum(order.min_instances)
+        project = self._project(machine.region)
+        _ = project.credentials
+        terms = order.model_dump(include={"min_instances", "max_instances", "probe"})
+        terms["priced_at"] = machine.priced_at
+        terms["with_the_laptop_off"] = LAPTOP_OFF[bool(project.config.stop_account)]
+        return Quote(project.id, prices[0], 0.0, prices[1], terms, {})
+
+    def check_minimum(self, min_instances: int) -> None:
+        if min_instances and not self._settings.stop_account:
+            raise LabError(
+                "A minimum above 0 bills until the service is deleted, and nothing in the cloud "
+                "would delete it at its deadline.",
+                "Leave min_instances at 0, or the user can set up a cloud-side stop with "
+                "`inferlab setup gcp --stop-account EMAIL`.",
+            )
+
+    def check_weights(self, order: Order, region: str, container: Container) -> None:
+        if order.weights_bucket and container.staged_as:
+            from inferlab.providers.cloudrun import storage
+
+            storage.check_staged(self._project(region), order.weights_bucket, container.staged_as)
+
+    def launch(
+        self, instance: Instance, deployment: Deployment, work: Work, save: Callable[[], None]
+    ) -> None:
+        assert isinstance(work, Contained)
+        self._service(instance).create(deployment, self._spec(instance, work), save)
+
+    def replace(self, instance: Instance, deployment: Deployment, work: Contained) -> None:
+        self._service(instance).replace(deployment, self._spec(instance, work))
+
+    def scale(self, instance: Instance) -> None:
+        service = self._service(instance)
+        service.arm(instance.deadline or 0.0)
+        service.scale()
+
+    def host(self, instance: Instance) -> "ServiceHost":
+        from inferlab.providers.cloudrun.host import ServiceHost
+
+        return ServiceHost(self._service(instance), self._here)
+
+    def sight(self, instance: Instance) -> Sighting:
+        return self.host(instance).sight()
+
+    def events(self, instance: Instance, since: float, until: float) -> list[InstanceEvents]:
+        from inferlab.providers.cloudrun import logs
+
+        return logs.events(self._project_of(instance), names.service_id(instance), since, until)
+
+    def usage(self, instance: Instance, since: float, until: float) -> Usage:
+        from inferlab.providers.cloudrun import metrics
+
+        return metrics.usage(self._project_of(instance), names.service_id(instance), since, until)
+
+    def move_deadline(self, instance: Instance, deadline: float) -> float:
+        self._service(instance).arm(deadline)
+        return deadline
+
+    def terminate(self, instance: Instance) -> str:
+        return self._service(instance).delete()
+
+    def strays(self, name: str, thorough: bool) -> Sequence[Instance]:
+        if not (thorough or name.startswith("inferlab-")):
+            return []
+        from inferlab.providers.cloudrun import strays
+
+        return strays.named(self._project(None), name)
+
+    def billables(self, known: Sequence[Instance], region: str | None = None) -> Survey:
+        from inferlab.providers.cloudrun import audit
+
+        regions = None if region in (None, "all") else [str(region)]
+        # One that still lives may be in a project that config.toml no longer names.
+        live = {i.rental.account for i in known if i.rental and not i.ended_at}
+        others = sorted(live - {self._project(None).id})
+        projects = [self._project(None), *(self._project(None, each) for each in others)]
+        return sum((audit.survey(project, known, regions) for project in projects), Survey())
+
+    @property
+    def _settings(self) -> GcpConfig:
+        try:
+            return self._config().gcp or GcpConfig()
+        except LabError:  # whoever needs the config reports it; a teardown must not wait on it
+            return GcpConfig()
+
+    def _project(self, region: str | None, project_id: str | None = None) -> "Project":
+        from inferlab.providers.cloudrun.project import Project
+
+        key = (settings := self._settings, region, project_id)
+        return self._projects.setdefault(key, Project(settings, region, project_id))
+
+    def _project_of(self, instance: Instance) -> "Project":
+        return self._project(instance.region, instance.rental.account if instance.rental else None)
+
+    def _service(self, instance: Instance) -> "Service":
+        from inferlab.providers.cloudrun.service import Service
+
+        return Service(self._project_of(instance), instance)
+
+    def _spec(self, instance: Instance, work: Contained) -> Spec:
+        machine = self.machine_type(instance.instance_type or "", instance.region)
+        return Spec(machine, instance.order, work, self._settings)

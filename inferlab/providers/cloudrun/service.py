@@ -1,0 +1,183 @@
+"""One service, through the admin API alone: a request to its URL can start a billed GPU."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from google.cloud import run_v2
+
+from inferlab.core.errors import LabError
+from inferlab.core.nouns import Deployment, Instance
+from inferlab.hosts.host import UnreachableError
+from inferlab.providers.cloud import NotLaunchedError
+from inferlab.providers.cloudrun import names, stop
+from inferlab.providers.cloudrun.errors import GoogleError
+from inferlab.providers.cloudrun.project import TIMEOUT_S, Project
+from inferlab.providers.cloudrun.spec import Spec
+
+READ_BACK_S = 30.0
+APPEAR_S = TIMEOUT_S + 5  # for a create that was never answered
+_CALL: dict[str, Any] = {"timeout": TIMEOUT_S, "retry": None}
+
+
+class Service:
+    def __init__(self, project: Project, instance: Instance) -> None:
+        assert instance.rental
+        self.project, self.instance, self.rental = project, instance, instance.rental
+        self.id = names.service_id(instance)
+        self._name = f"{project.location}/services/{self.id}"
+
+    def read(self) -> run_v2.Service | None:
+        try:
+            with self.project.explaining("read the service"):
+                found = self.project.services.get_service(name=self._name, **_CALL)
+        except GoogleError as error:
+            if error.kind == "not_found":
+                return None
+            raise
+        return None if "delete_time" in found and not found.reconciling else found
+
+    def operation_failure(self) -> str | None:
+        if name := self.rental.launch.get("operation"):
+            with suppress(GoogleError), self.project.explaining("read the operation"):
+                operation = self.project.services.get_operation({"name": name}, **_CALL)
+                return operation.error.message or None
+        return None
+
+    def create(self, deployment: Deployment, spec: Spec, save: Callable[[], None]) -> None:
+        """Its name is its token: a second create can only conflict with the first."""
+        terms, notes = self.rental.terms, self.rental.launch
+        in_doubt, terms["service"] = "at" in notes, self.id
+        try:
+            self.arm(self.instance.deadline or 0.0)
+        except LabError as error:
+            raise (LabError if in_doubt else NotLaunchedError)(
+                error.cause, error.next_step
+            ) from error
+        notes["at"] = time.time()
+        save()
+        labels = {names.OURS: "true", names.ID_LABEL: self.instance.id}
+        wanted = run_v2.Service(
+            labels=labels,
+            annotations={names.NAME_ANNOTATION: self.instance.name},
+            scaling=self._scaling(),
+            template=self._template(deployment, spec),
+        )
+        try:
+            with self.project.explaining("create the service"):
+                begun = self.project.services.create_service(
+                    parent=self.project.location, service_id=self.id, service=wanted, **_CALL
+                )
+            notes["operation"] = begun.operation.name
+        except GoogleError as error:
+            self._unless_it_exists(error, in_doubt)
+        self.rental.launched = True
+        save()
+
+    def replace(self, deployment: Deployment, spec: Spec) -> None:
+        found = self._ours()
+        found.template = self._template(deployment, spec)
+        self._update(found)
+
+    def scale(self) -> None:
+        """To the instance's terms. The service's own limits take effect with no new revision, so
+        the revision's is touched only to raise it."""
+        found, most = self._ours(), self.rental.terms["max_instances"]
+        found.scaling = self._scaling()
+        if found.template.scaling.max_instance_count < most:
+            found.template.scaling.max_instance_count = most
+        self._update(found)
+        with suppress(GoogleError):
+            now, least = self._ours().scaling, found.scaling.min_instance_count
+            if (now.min_instance_count, now.max_instance_count) == (least, most):
+                return
+        raise UnreachableError("The new scaling did not read back.", "Call update_instance again.")
+
+    def arm(self, deadline: float) -> None:
+        """The new stop is in place before the old one goes."""
+        old = self.rental.launch.get("stop")
+        if old or self.project.config.stop_account or self.rental.terms["min_instances"]:
+            new = self.rental.launch["stop"] = stop.arm(self.project, self.id, deadline)
+            self.rental.terms["stop_armed"] = True
+            if old not in (None, new):
+                stop.disarm(self.project, old)
+
+    def delete(self) -> str:
+        appears_by = 0 if self.rental.launched else self.rental.launch.get("at", 0) + APPEAR_S
+        while (found := self.read()) is None and time.time() < appears_by:
+            time.sleep(1)
+        if found:
+            require_ours(found)
+            self.rental.launched = True
+            try:
+                with self.project.explaining("delete the service"):
+                    self.project.services.delete_service(name=self._name, **_CALL)
+            except GoogleError as error:
+                if error.kind not in ("not_found", "unanswered", "conflict"):
+                    raise
+        give_up = time.monotonic() + READ_BACK_S
+        while self.read():
+            if time.monotonic() > give_up:
+                raise LabError(f"{self.id} is still listed.", "Call terminate_instance again.")
+            time.sleep(0.5)
+        self._disarm()
+        return (
+            f"The service {self.id} is gone. Runs and logs are kept here. Its cost is an upper "
+            "bound, which counts the time when it had scaled to zero."
+        )
+
+    def _unless_it_exists(self, error: GoogleError, in_doubt: bool) -> None:
+        refused = error.kind not in ("unanswered", "conflict") and not in_doubt
+        with suppress(GoogleError):
+            if self.read():  # an earlier try made it, or a refused one left it behind
+                return
+        if refused:
+            self._disarm()
+            raise NotLaunchedError(error.cause, error.next_step) from error
+        raise LabError(
+            f"{error.cause} The service may exist.",
+            f"{error.next_step} Repeating create_instance never makes a second one.",
+        ) from error
+
+    def _disarm(self) -> None:
+        if task := self.rental.launch.get("stop"):
+            with suppress(LabError):  # it is free, and would find nothing to delete
+                stop.disarm(self.project, task)
+
+    def _ours(self) -> run_v2.Service:
+        if (found := self.read()) is None:
+            raise LabError(f"The service {self.id} is gone.", "Call terminate_instance.")
+        return require_ours(found)
+
+    def _update(self, wanted: run_v2.Service) -> None:
+        try:
+            with self.project.explaining("change the service"):
+                begun = self.project.services.update_service(service=wanted, **_CALL)
+        except GoogleError as error:
+            if error.kind == "unanswered":
+                raise UnreachableError(error.cause, error.next_step) from error
+            raise
+        self.rental.launch["operation"] = begun.operation.name
+
+    def _scaling(self) -> run_v2.ServiceScaling:
+        terms = self.rental.terms
+        return run_v2.ServiceScaling(
+            min_instance_count=terms["min_instances"], max_instance_count=terms["max_instances"]
+        )
+
+    def _template(self, deployment: Deployment, spec: Spec) -> run_v2.RevisionTemplate:
+        terms = self.rental.terms
+        terms["concurrency"] = spec.concurrency
+        labels = {names.OURS: "true", names.DEPLOYMENT_LABEL: deployment.id}
+        return run_v2.RevisionTemplate(spec.template(labels, terms["max_instances"]))
+
+
+def require_ours(found: run_v2.Service) -> run_v2.Service:
+    if found.labels.get(names.OURS) != "true":
+        raise LabError(
+            f"The service {found.name.rpartition('/')[2]} does not carry inferlab's label, so "
+            "inferlab leaves it alone.",
+            "If it is yours, end it with `gcloud run services delete`.",
+        )
+    return found

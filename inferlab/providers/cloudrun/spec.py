@@ -1,0 +1,145 @@
+"""A service as plain data, and as the `gcloud` command that makes the same one. No I/O."""
+
+import shlex
+from dataclasses import dataclass
+from math import ceil
+from typing import Any
+
+from inferlab.core.containers import WEIGHTS_MOUNT, Container
+from inferlab.core.offers import MachineType
+from inferlab.core.orders import Needs, Order
+from inferlab.providers.cloud import Contained
+from inferlab.providers.cloudrun import names, shapes
+from inferlab.store.config import GcpConfig
+
+REQUEST_TIMEOUT_S = 600
+PROBE_PERIOD_S, PROBE_TIMEOUT_S = 10, 5
+MOST_PROBE_S = 1800
+MOST_CONCURRENCY = 1000
+UNKNOWN_WEIGHTS_GB = 20.0
+VOLUME = "weights"
+
+
+def cold_start_s(needs: Needs) -> float:
+    """On an L4, vLLM took 7 minutes with 10 GB from Hugging Face, of which 3.6 for the download."""
+    return (210 if needs.heavy else 150) + 22 * (needs.weights_gb or UNKNOWN_WEIGHTS_GB)
+
+
+@dataclass(frozen=True)
+class Spec:
+    machine: MachineType
+    order: Order
+    work: Contained
+    config: GcpConfig
+
+    @property
+    def container(self) -> Container:
+        return self.work.container
+
+    @property
+    def concurrency(self) -> int:
+        return self.order.concurrency or min(self.work.slots, MOST_CONCURRENCY)
+
+    @property
+    def probe_tries(self) -> int:
+        """Twice the cold start, since a probe that gives up early bills for nothing."""
+        return ceil(min(2 * cold_start_s(self.work.needs), MOST_PROBE_S) / PROBE_PERIOD_S)
+
+    def template(self, labels: dict[str, str], max_instances: int) -> dict[str, Any]:
+        container, order, config = self.container, self.order, self.config
+        env: list[dict[str, Any]] = [{"name": k, "value": v} for k, v in container.env.items()]
+        if config.hf_token_secret:
+            reference = {"secret": config.hf_token_secret, "version": "latest"}
+            env.append({"name": "HF_TOKEN", "value_source": {"secret_key_ref": reference}})
+        probe: dict[str, Any] = {
+            "period_seconds": PROBE_PERIOD_S,
+            "timeout_seconds": PROBE_TIMEOUT_S,
+            "failure_threshold": self.probe_tries,
+        }
+        if order.probe == "tcp":
+            probe["tcp_socket"] = {"port": container.port}
+        else:
+            probe["http_get"] = {"path": container.ready_path, "port": container.port}
+        limits = {"cpu": str(self.machine.vcpus), "memory": self._memory, "nvidia.com/gpu": "1"}
+        only = {
+            "image": container.image,
+            "command": container.argv[:1],
+            "args": container.argv[1:],
+            "env": env,
+            "ports": [{"container_port": container.port}],
+            "resources": {"limits": limits, "cpu_idle": False},
+            "startup_probe": probe,
+        }
+        template = {
+            "labels": labels,
+            "containers": [only],
+            "node_selector": {"accelerator": shapes.accelerator(self.machine)},
+            "gpu_zonal_redundancy_disabled": True,
+            "scaling": {"max_instance_count": max_instances},  # which is 100 if unset
+            "max_instance_request_concurrency": self.concurrency,
+            "timeout": {"seconds": REQUEST_TIMEOUT_S},
+            "service_account": config.service_account or "",
+        }
+        if order.weights_bucket:
+            only["volume_mounts"] = [{"name": VOLUME, "mount_path": WEIGHTS_MOUNT}]
+            bucket = {"bucket": order.weights_bucket, "read_only": True}
+            template["volumes"] = [{"name": VOLUME, "gcs": bucket}]
+        if order.direct_vpc:
+            interface = {"network": config.network, "subnetwork": config.subnetwork}
+            template["vpc_access"] = {"network_interfaces": [interface], "egress": "ALL_TRAFFIC"}
+        return template
+
+    def gcloud(self) -> str:
+        container, order, config = self.container, self.order, self.config
+        port = container.port
+        check = [f"httpGet.path={container.ready_path}", f"httpGet.port={port}"]
+        probe = [f"tcpSocket.port={port}"] if order.probe == "tcp" else check
+        probe += [f"periodSeconds={PROBE_PERIOD_S}", f"timeoutSeconds={PROBE_TIMEOUT_S}"]
+        probe += [f"failureThreshold={self.probe_tries}"]
+        bucket, secret, vpc = order.weights_bucket, config.hf_token_secret, order.direct_vpc
+        flags: dict[str, object] = {
+            "image": container.image,
+            "project": config.project,
+            "region": self.machine.region,
+            "cpu": self.machine.vcpus,
+            "memory": self._memory,
+            "gpu": 1,
+            "gpu-type": shapes.accelerator(self.machine),
+            "no-gpu-zonal-redundancy": True,
+            "no-cpu-throttling": True,
+            "no-allow-unauthenticated": True,
+            "concurrency": self.concurrency,
+            "min-instances": order.min_instances,
+            "max-instances": order.max_instances,
+            "timeout": REQUEST_TIMEOUT_S,
+            "port": port,
+            "startup-probe": _listed(probe),
+            "labels": f"{names.OURS}=true",
+            "service-account": config.service_account,
+            "set-secrets": secret and f"HF_TOKEN={secret}:latest",
+            "add-volume": bucket
+            and f"name={VOLUME},type=cloud-storage,bucket={bucket},readonly=true",
+            "add-volume-mount": bucket and f"volume={VOLUME},mount-path={WEIGHTS_MOUNT}",
+            "network": config.network if vpc else None,
+            "subnet": config.subnetwork if vpc else None,
+            "vpc-egress": "all-traffic" if vpc else None,
+            "set-env-vars": _listed([f"{key}={value}" for key, value in container.env.items()]),
+            "command": container.argv[0],
+        }
+        argv = ["gcloud", "run", "deploy", "inferlab-NAME"]
+        for flag, value in flags.items():
+            if value not in (None, ""):
+                argv += [f"--{flag}"] if value is True else [f"--{flag}", str(value)]
+        return shlex.join([*argv, f"--args={_listed(container.argv[1:])}"])
+
+    @property
+    def _memory(self) -> str:
+        return f"{shapes.memory_gib(self.machine)}Gi"
+
+
+def _listed(values: list[str]) -> str:
+    """gcloud splits a list at commas, unless it begins by naming another mark between carets."""
+    mark = ","
+    while any(mark in value for value in values):
+        mark = "~" if mark == "," else f"{mark}#"
+    return ("" if mark == "," else f"^{mark}^") + mark.join(values)
