@@ -28,6 +28,7 @@ READ_ONLY = {
     "get_logs",
     "get_run",
     "list_runs",
+    "compare_runs",
     "audit_billables",
 }
 DESTRUCTIVE = {"deploy_model", "terminate_instance"}
@@ -41,7 +42,12 @@ OTHERS = {
     "query_model",
     "run_concurrency_sweep",
     "find_capacity",
+    "run_quality_eval",
     "cancel_run",
+    "import_runs",
+    "run_scale_out_test",
+    "plot_runs",
+    "write_report",
 }
 
 

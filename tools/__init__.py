@@ -2,7 +2,19 @@
 
 from inferlab import __version__
 
-from . import deploy, measure, offers, plan, teardown, verify
+from . import (
+    compare,
+    deploy,
+    imports,
+    measure,
+    offers,
+    plan,
+    quality,
+    report,
+    resources,
+    teardown,
+    verify,
+)
 from .strict import StrictServer
 
 # Some clients keep only the first 512 characters, so the loop comes first and whole.
@@ -26,8 +38,20 @@ def build_server() -> StrictServer:
     server = StrictServer(
         "inferlab", instructions=INSTRUCTIONS, version=__version__, log_level="WARNING"
     )
-    for stage in (offers, plan, deploy, verify, measure, teardown):
+    for stage in (
+        offers,
+        plan,
+        deploy,
+        verify,
+        measure,
+        quality,
+        imports,
+        compare,
+        report,
+        teardown,
+    ):
         stage.tools.add_to(server)
+    resources.add_to(server)
     return server
 
 

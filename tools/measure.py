@@ -7,7 +7,7 @@ from pydantic import Field
 from inferlab.core.results import RunList, RunResult
 from inferlab.core.scale_out import ScaleOutTest
 from inferlab.core.workload import CapacityWorkload, SweepWorkload
-from inferlab.lab import measure, runs, scale_out
+from inferlab.lab import evals, measure, runs, scale_out
 
 from .arguments import (
     DEFAULT_WAIT_S,
@@ -62,11 +62,13 @@ def get_run(
     call: Call,
     run: RunId,
     wait_s: WaitSeconds = DEFAULT_WAIT_S,
-    offset: Annotated[int, Field(ge=0, description="Levels to skip.")] = 0,
-    limit: Annotated[int | None, Field(ge=1, description="The most levels to return.")] = None,
+    offset: Annotated[int, Field(ge=0, description="Levels or misses to skip.")] = 0,
+    limit: Annotated[int | None, Field(ge=1, description="The most to return.")] = None,
 ) -> RunResult:
     """Wait for a run. Gives its levels so far, or its results and findings."""
     result = runs.get(call.lab, call.wait(wait_s), run)
+    if result.quality:
+        evals.page_misses(call.lab, result, offset, limit)
     page = result.levels[offset:][:limit]
     result.levels, result.levels_left_off = page, len(result.levels) - len(page)
     return result

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
 import anyio.from_thread
-from mcp.server.mcpserver import Context, MCPServer
+from mcp.server.mcpserver import Context, Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import ToolAnnotations
+from mcp.types import CallToolResult, TextContent, ToolAnnotations
 from pydantic import Field
 from pydantic.fields import FieldInfo
 
 from inferlab.core.errors import LabError
+from inferlab.core.reports import Plot
 from inferlab.core.results import Result
 from inferlab.core.signatures import FlatSignature
 from inferlab.core.workload import InputTokens
@@ -92,10 +93,10 @@ class Toolset:
             )
 
 
-def _as_tool(function: Callable[..., Result]) -> Callable[..., Result]:
+def _as_tool(function: Callable[..., Result]) -> Callable[..., Result | CallToolResult]:
     signature = FlatSignature(function, _annotation, skip=1)
 
-    def tool(context: Context[Any, Any], **arguments: Any) -> Result:
+    def tool(context: Context[Any, Any], **arguments: Any) -> Result | CallToolResult:
         try:
             result = call(lambda lab: function(Call(lab, context), **signature.gather(arguments)))
         except LabError as error:
@@ -104,11 +105,23 @@ def _as_tool(function: Callable[..., Result]) -> Callable[..., Result]:
             # The SDK would hide the reason, and with it whether anything is billing.
             logging.getLogger(__name__).exception("%s failed", function.__name__)
             raise ToolError(str(explained(error))) from None
-        return trimmed(result)
+        return _with_image(result) if isinstance(result, Plot) else trimmed(result)
 
     context = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=Context)
-    signature.apply(tool, context, returns=inspect.signature(function).return_annotation)
+    returns: Any = inspect.signature(function).return_annotation
+    if returns is Plot:
+        returns = Annotated[CallToolResult, Plot]
+    signature.apply(tool, context, returns=returns)
     return tool
+
+
+def _with_image(plot: Plot) -> CallToolResult:
+    """A client that drops images still gets the path."""
+    image = Image(data=plot.png, format="png").to_image_content()
+    return CallToolResult(
+        content=[TextContent(text=plot.model_dump_json()), image],
+        structured_content=plot.model_dump(mode="json"),
+    )
 
 
 def _annotation(name: str, field: FieldInfo) -> Any:

@@ -1,6 +1,9 @@
 """Keeps a result small enough for an assistant's context, and says what was left off."""
 
+from inferlab.core.comparison import Comparison
 from inferlab.core.results import InstanceList, Level, Reply, Result, RunResult
+
+from .trim_comparison import trim_comparison
 
 MOST_BYTES = 8000
 _LEVEL_IDENTITY = {"rate", "input_tokens_asked", "platform_429", "doubts", "meets_targets"}
@@ -12,6 +15,8 @@ def trimmed(result: Result) -> Result:
         return result
     if isinstance(result, RunResult):
         _trim_run(result)
+    elif isinstance(result, Comparison):
+        trim_comparison(result, _fits)
     elif isinstance(result, Reply):
         whole = len(result.text) + len(result.reasoning)
         while not _fits(result) and (result.text or result.reasoning):

@@ -79,6 +79,10 @@ class JobFolder:
     def trials(self) -> Path:
         return self.path / "trials"
 
+    @property
+    def answers(self) -> Path:
+        return self.trials / "answers.jsonl"
+
     def read_status(self) -> Status | None:
         """None if the job was never started."""
         # The lock is taken before the first status is written, and outlasts the last one.

@@ -241,4 +241,27 @@ class LoadJob(Schema, tag=True, frozen=True):
     engine_folder: str | None = None  # of the job that supervises the engine, if it is ours
 
 
-Job = DeployJob | LoadJob
+# Asking
+
+
+class Ask(Schema, frozen=True):
+    id: str
+    messages: list[dict[str, Any]]
+    tools: list[dict[str, Any]] = []
+
+
+class AskJob(Schema, tag=True, frozen=True):
+    """Send each of `asks` once, and keep the replies."""
+
+    instance: str
+    target: Target
+    body: Body
+    asks: list[Ask]
+    output_tokens: int
+    concurrency: int
+    timeout_s: float
+    wake_s: float = 0.0
+    engine_folder: str | None = None
+
+
+Job = DeployJob | LoadJob | AskJob

@@ -9,7 +9,7 @@ import msgspec
 
 from .errors import LabError
 from .folder import JobFolder, Reporter, State
-from .jobs import DeployJob, Job
+from .jobs import AskJob, DeployJob, Job
 
 
 def run_job(root: Path, name: str, host_lock: int) -> None:
@@ -28,6 +28,12 @@ def run_job(root: Path, name: str, host_lock: int) -> None:
             from .deploy.supervisor import Supervisor
 
             stopped = Supervisor(job, folder, reporter).run(when_serving=lambda: enter("serving"))
+        elif isinstance(job, AskJob):
+            import uvloop
+
+            from .ask import ask_all
+
+            stopped = uvloop.run(ask_all(job, root, folder, reporter))
         else:
             import uvloop
 

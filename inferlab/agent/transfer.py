@@ -11,7 +11,7 @@ MOST_BYTES = 8 * 2**20
 
 def output_files(job: JobFolder) -> list[Path]:
     """The files that only grow, in the order in which to copy them."""
-    files = [job.engine_log, job.agent_log]
+    files = [job.engine_log, job.agent_log, job.answers]
     for trial in sorted(job.trials.glob("[0-9]*[0-9].json")):
         # A trial's own file says that it is whole, so its records go first.
         files += [trial.with_suffix(".records.jsonl"), trial]

@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from inferlab import __version__
-from inferlab.cli import offers, setup
+from inferlab.cli import compare, imports, offers, quality, report, scale_out, setup, stage
 from inferlab.cli.runner import JsonOption, app, command, reporting_errors, waiting
 from inferlab.core.errors import LabError
 from inferlab.core.model_names import STARTER_MODEL
@@ -20,13 +20,24 @@ from inferlab.lab import chat, endpoints, instances, measure, runs, teardown
 from inferlab.lab.deployments import DEPLOYABLE
 from inferlab.lab.lab import Lab
 
-__all__ = ["app", "offers", "setup"]  # which add their commands to it
+# Each adds its commands to the app.
+__all__ = [
+    "app",
+    "compare",
+    "imports",
+    "offers",
+    "quality",
+    "report",
+    "scale_out",
+    "setup",
+    "stage",
+]
 
 Name = Annotated[str, Argument(help="The instance's name.")]
 RunId = Annotated[str, Argument(help="The run's id.")]
 Detach = Annotated[bool, Option("--detach", help="Return at once; the work goes on.")]
 Price = Annotated[float | None, Option(help="The machine's price, for cost per million tokens.")]
-Provider = Annotated[str | None, Option(help="local (the default), ssh or aws.")]
+Provider = Annotated[str | None, Option(help="local (the default), ssh, aws or cloudrun.")]
 SshHost = Annotated[str | None, Option(help="user@host, or a name from ~/.ssh/config.")]
 SkipFitCheck = Annotated[
     bool, Option("--skip-fit-check", help="Start it even if the plan says it cannot run.")
@@ -223,9 +234,15 @@ def logs(
 
 
 @command("update")
-def update(lab: Lab, name: Name, ttl_minutes: Annotated[float, TTL]) -> Result:
-    """Move an instance's deadline."""
-    return instances.update(lab, name, ttl_minutes)
+def update(
+    lab: Lab,
+    name: Name,
+    ttl_minutes: Annotated[float | None, TTL] = None,
+    min_instances: Annotated[int | None, Option(help="Of a service.")] = None,
+    max_instances: Annotated[int | None, Option(help="Of a service.")] = None,
+) -> Result:
+    """Move an instance's deadline, or change a service's scaling."""
+    return instances.update(lab, name, ttl_minutes, min_instances, max_instances)
 
 
 @command("verify")
@@ -256,7 +273,7 @@ def query(lab: Lab, name: Name, question: Question) -> Result:
     return chat.query(lab, name, question)
 
 
-@command("sweep")
+@command("sweep", afterwards=report.name_report)
 def sweep(lab: Lab, name: Name, workload: SweepWorkload, detach: Detach = False) -> Result:
     """Measure at each level of load. Ctrl-C cancels, and keeps what was measured."""
     return _follow(lab, measure.start(lab, name, workload), detach)

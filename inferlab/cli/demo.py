@@ -12,7 +12,7 @@ from inferlab.core.model_names import STARTER_MODEL
 from inferlab.core.results import Result, RunResult
 from inferlab.core.settings import Settings
 from inferlab.core.workload import SweepWorkload
-from inferlab.lab import chat, instances, measure, runs, teardown
+from inferlab.lab import chat, instances, measure, reports, runs, teardown
 from inferlab.lab.calls import call
 from inferlab.lab.lab import Lab
 
@@ -25,15 +25,18 @@ def run_demo(as_json: bool) -> None:
     render.console.quiet = as_json
     measured = [call(partial(_loop, engine=engine)) for engine in ENGINES]
     audit = call(teardown.audit)
+    report = call(lambda lab: reports.write(lab, [run.run for run in measured]))
     render.say("")
     render.level_table([(run.engine, level) for run in measured for level in run.levels])
     render.say("")
     for run in measured:
         render.findings(run.findings, run.engine)
     render.show(audit)
+    render.say(f"Report: {report.path}")
     if as_json:
         dumped = [run.model_dump() for run in measured]
-        typer.echo(json.dumps({"runs": dumped, "audit": audit.model_dump()}, indent=2))
+        whole = {"runs": dumped, "audit": audit.model_dump(), "report": report.path}
+        typer.echo(json.dumps(whole, indent=2))
     if any(item.instance == _name(engine) for item in audit.items for engine in ENGINES):
         raise typer.Exit(EXIT_BAD_NEWS)
 

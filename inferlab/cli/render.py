@@ -9,8 +9,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from inferlab.cli import compare, scale_out
 from inferlab.cli.runner import for_people
 from inferlab.core import results
+from inferlab.core.comparison import Comparison, Gate
 from inferlab.core.nouns import Finding, Observed
 from inferlab.core.offers import Offer, Offers, Quotas
 from inferlab.core.results import Level
@@ -128,6 +130,10 @@ def body(result: results.Result) -> None:
             say(f"  {name}: {_inline(row)}")
 
 
+body.register(Comparison, compare.show_comparison)
+body.register(Gate, compare.show_gate)
+
+
 def _inline(value: object) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{name} {_inline(inner)}" for name, inner in value.items())
@@ -137,14 +143,19 @@ def _inline(value: object) -> str:
 @body.register
 def _instance(result: results.InstanceResult) -> None:
     on_host = f" on {result.host}" if result.host else ""
-    say(f"{result.instance}: {result.state}, {result.engine} at {result.url}{on_host}", "bold")
+    at = f" at {result.url}" if result.url else ""
+    say(f"{result.instance}: {result.state}, {result.engine}{at}{on_host}", "bold")
     for stage in result.stages:
         note = "" if stage.state == "done" else f"  {stage.state} {stage.detail}"
-        say(f"  {stage.name:<16}{stage.seconds:>6.1f} s{note}")
+        say(f"  {stage.name:<18}{stage.seconds:>6.1f} s{note}")
     lines = {
         "model": result.weights.name if result.weights else result.model,
         "observed": result.observed and describe(result.observed),
         "start-up": _inline(result.startup),
+        "where": result.account
+        and f"{result.instance_type} in {result.region}, account {result.account}",
+        "terms": _inline(result.terms),
+        "worst case": result.worst_case_usd and f"${result.worst_case_usd:.2f}",
         "deadline": result.deadline,
         "error": result.error,
         "log": result.log_tail and f"\n{result.log_tail}",
@@ -204,6 +215,7 @@ def _run(result: results.RunResult) -> None:
         )
     elif result.saturation_users:
         say(f"Throughput stops rising at {result.saturation_users} at once.")
+    scale_out.show_platform(result)
     for text in filter(None, [result.error, result.log_tail]):
         say(text)
     say(f"Records: {result.folder}", "dim")
@@ -228,8 +240,24 @@ def _teardown(result: results.Teardown) -> None:
 def _audit(result: results.Audit) -> None:
     say(f"Audit: {result.status}", "bold green" if result.status == "clean" else "bold red")
     if result.items:
-        rows = [(i.instance, i.kind, i.deadline, i.detail) for i in result.items]
-        table(["instance", "kind", "deadline", "detail"], rows, left=4)
+        for item in result.items:
+            whose = (
+                f"ours, {item.instance}"
+                if item.ours and item.instance
+                else "ours"
+                if item.ours
+                else "not ours"
+            )
+            say(f"{item.kind} {item.id} ({', '.join(filter(None, [item.region, whose]))})")
+            facts = [
+                item.detail,
+                "" if item.usd_per_hour is None else f"${item.usd_per_hour:.4g} an hour.",
+                "" if item.usd_per_month is None else f"${item.usd_per_month:,.2f} a month.",
+                f"Its deadline is {item.deadline}." if item.deadline else "",
+            ]
+            prose(" ".join(filter(None, facts)), indent="  ")
+    if result.left_off:
+        say(f"{result.left_off} more are left off.")
     for note in result.notes:
         prose(note)
 

@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, NoReturn, TypeVar, get_args, get_ori
 import typer
 from pydantic.fields import FieldInfo
 
+from inferlab.core.comparison import Gate
 from inferlab.core.errors import LabError
 from inferlab.core.results import Audit, InstanceResult, Result, RunResult
 from inferlab.core.signatures import FlatSignature
@@ -22,7 +23,9 @@ F = TypeVar("F", bound=Callable[..., Result])
 
 EXIT_BAD_NEWS = 1  # it ran, and the answer is a failure, an unhealthy model or leftovers
 EXIT_REFUSED = 2
+EXIT_NOT_COMPARABLE = 3
 EXIT_INTERRUPTED = 130
+MEASURING = ("sweep", "capacity", "scale-out", "eval", "study")  # which Ctrl-C cancels
 LIST_OPTIONS = ("users", "rates", "input_tokens")
 COMMANDS = {
     "list_offers": "offers",
@@ -39,10 +42,17 @@ COMMANDS = {
     "update_instance": "update",
     "verify_model_health": "verify",
     "run_concurrency_sweep": "sweep",
+    "run_quality_eval": "eval",
+    "find_capacity": "capacity",
+    "run_scale_out_test": "scale-out",
     "get_run": "show",
     "cancel_run": "cancel",
     "list_runs": "runs",
     "terminate_instance": "terminate",
+    "import_runs": "import",
+    "compare_runs": "compare",
+    "plot_runs": "plot",
+    "write_report": "report",
     "audit_billables": "audit",
 }
 _TOOL = re.compile(rf"\b({'|'.join(COMMANDS)})\b(?:\(\w+='([^']*)'\))?")
@@ -62,8 +72,11 @@ def for_people(text: str) -> str:
     return _TOOL.sub(lambda m: f"`inferlab {COMMANDS[m[1]]}{f' {m[2]}' if m[2] else ''}`", text)
 
 
-def command(name: str) -> Callable[[F], F]:
-    """The function takes the lab first, and returns the result to show."""
+def command(
+    name: str, afterwards: Callable[[Result], None] = lambda result: None
+) -> Callable[[F], F]:
+    """The function takes the lab first, and returns the result to show. `afterwards` adds to what
+    a person is shown."""
 
     def declare(function: F) -> F:
         signature = FlatSignature(function, _option, skip=1)
@@ -80,9 +93,8 @@ def command(name: str) -> Callable[[F], F]:
                 from inferlab.cli.render import show
 
                 show(result)
-            if name in ("sweep", "capacity") and getattr(result, "state", "") == "cancelled":
-                raise typer.Exit(EXIT_INTERRUPTED)
-            raise typer.Exit(EXIT_BAD_NEWS if _is_bad_news(result) else 0)
+                afterwards(result)
+            raise typer.Exit(_exit_code(name, result))
 
         flag = inspect.Parameter(
             "as_json", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=JsonOption
@@ -159,6 +171,15 @@ def _option(name: str, field: FieldInfo) -> Any:
         inner = get_args(kind)[0]
         kind = (get_args(inner)[0] if get_origin(inner) is Annotated else inner) | None
     return Annotated[kind, typer.Option(flag, help=field.description)]
+
+
+def _exit_code(name: str, result: Result) -> int:
+    if name in MEASURING and getattr(result, "state", "") == "cancelled":
+        return EXIT_INTERRUPTED
+    if isinstance(result, Gate):
+        codes = {"pass": 0, "regression": EXIT_BAD_NEWS, "not_comparable": EXIT_NOT_COMPARABLE}
+        return codes[result.verdict]
+    return EXIT_BAD_NEWS if _is_bad_news(result) else 0
 
 
 def _is_bad_news(result: Result) -> bool:

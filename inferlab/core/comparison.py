@@ -53,6 +53,7 @@ class Subject:
     repeats: dict[Place, dict[str, list[float]]] = field(default_factory=dict)
     marks: dict[str, str] = field(default_factory=dict)  # an eval's, by question
     pooled: list[str] = field(default_factory=list)  # the ids after the first
+    prompts_sha256: str | None = None  # of the user's own prompts, as they were sent
 
     @property
     def id(self) -> str:
@@ -61,6 +62,10 @@ class Subject:
     @property
     def ids(self) -> list[str]:
         return [self.id, *self.pooled]
+
+    @property
+    def is_eval(self) -> bool:
+        return self.run.kind == "eval" or self.result.quality is not None
 
 
 class ComparedRun(Value):

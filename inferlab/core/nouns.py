@@ -210,7 +210,7 @@ class Run(Value):
 
     id: str
     created_at: float
-    kind: Literal["sweep", "capacity", "scale_out"]
+    kind: Literal["sweep", "capacity", "scale_out", "eval", "imported"]
     instance: Instance
     deployment: Deployment
     workload: dict[str, Any]

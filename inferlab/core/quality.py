@@ -32,6 +32,7 @@ class EvalRequest(Flat):
 
 class Miss(Value):
     id: str
+    line: int
     mark: Mark
     question: str
     expected: str

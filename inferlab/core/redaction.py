@@ -17,7 +17,7 @@ _SHAPE = re.compile(
 )
 _VALUE = re.compile(r"""'[^']*'|"[^"]*"|[^\s&'"]+""")
 _REST_OF_HEADER = re.compile(rf"""(?i)(\b(?:{_HEADER})["']?\s*[:=]\s*["']?)[^\n'"]+""")
-# `--flag value`, `name=value`, `"name": "value"` and `X-Name: value`. A sentence's "token: 5" stays.
+# `--flag value`, `name=value`, `"name": "value"` and `X-Name: value`, but not "token: 5".
 _NAMED = re.compile(
     r"""(?<![\w-])(?:(-[\w-]+) +(?!-)|([\w-]+)=|([\w-]+)["']\s*:\s*(?=["'])|(\w+[-_][\w-]+): *)"""
 )

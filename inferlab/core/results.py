@@ -113,7 +113,7 @@ class Level(Value):
     users: int | None
     requests: int
     failed: int | None  # an imported file may not say
-    output_tokens: int | None
+    output_tokens: int
     output_tok_s: float | None
     steady_tok_s: float | None
     user_tok_s: float | None

@@ -1,15 +1,41 @@
-"""Loading runs, and comparing them."""
+"""Loading runs, comparing them, and holding them against a baseline."""
 
+import hashlib
+import json
+import math
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 
-from inferlab.core.comparison import DEFAULT_METRIC, Comparison, Subject
-from inferlab.lab import runs
+from inferlab.analysis.compare import gate, pooling, whole
+from inferlab.analysis.compare.labels import labels
+from inferlab.analysis.compare.recommendation import LatencyTargets
+from inferlab.analysis.levels import Sample
+from inferlab.core.comparison import DEFAULT_METRIC, METRICS, Comparison, Gate, Place, Subject
+from inferlab.core.errors import LabError, unknown
+from inferlab.core.nouns import Run
+from inferlab.lab import evals, imports, runs
 from inferlab.lab.lab import Lab
 from inferlab.lab.waiting import Wait
 
 
 def load(lab: Lab, run_ids: Sequence[str], pool: bool = False) -> list[Subject]:
-    return [Subject(each, lab.runs.get(each), runs.get(lab, Wait(0), each)) for each in run_ids]
+    """With `pool`, runs of one set-up and workload become one subject."""
+    if not run_ids:
+        raise LabError("No run was named.", "list_runs shows their ids.")
+    subjects = [_subject(lab, run_id) for run_id in dict.fromkeys(run_ids)]
+    return labelled(pooling.pooled(subjects) if pool else subjects)
+
+
+def load_baseline(lab: Lab, name: str) -> list[Subject]:
+    """A run by its id, or the runs in a file, which is not stored."""
+    if name in lab.runs.ids():
+        return load(lab, [name])
+    return labelled([Subject("", run, result) for run, result in imports.read(name)])
+
+
+def labelled(subjects: Sequence[Subject]) -> list[Subject]:
+    return [replace(s, label=label) for s, label in zip(subjects, labels(subjects), strict=True)]
 
 
 def compare(
@@ -20,4 +46,60 @@ def compare(
     max_ttft_ms: float | None = None,
     max_tpot_ms: float | None = None,
 ) -> Comparison:
-    raise NotImplementedError
+    """`baseline` is a run's id or its label. The default is the first run that has levels."""
+    _check_metric(metric)
+    for name, target in (("max_ttft_ms", max_ttft_ms), ("max_tpot_ms", max_tpot_ms)):
+        if target is not None and not 0 < target < math.inf:
+            raise LabError(f"{name} must be above 0.", "Leave it out to set no target.")
+    base = next((each for each in subjects if each.result.levels), subjects[0])
+    if baseline is not None:
+        named = [each for each in subjects if baseline in (*each.ids, each.label)]
+        if not named:
+            raise unknown("baseline", baseline, [each.id for each in subjects])
+        base = named[0]
+    targets = LatencyTargets(max_ttft_ms, max_tpot_ms)
+    comparison = whole.compare(subjects, metric, base, group_by, targets)
+    if any(subject.result.state == "running" for subject in subjects):
+        comparison.next_step = "Wait for the unfinished runs with get_run, then compare again."
+    elif len(subjects) == 1:
+        comparison.next_step = "Name a second run. list_runs shows their ids."
+    else:
+        comparison.next_step = "The differences belong with the figures."
+    return comparison
+
+
+def check(
+    subjects: Sequence[Subject], baselines: Sequence[Subject], metric: str, allowed: float
+) -> Gate:
+    """`allowed` is the share by which a level may be worse than its baseline's."""
+    _check_metric(metric)
+    marked = [replace(each, label=f"baseline: {each.label}") for each in baselines]
+    return gate.gate(subjects, marked, metric, allowed)
+
+
+def _check_metric(metric: str) -> None:
+    if metric not in METRICS:
+        raise unknown("metric", metric, METRICS)
+
+
+def _subject(lab: Lab, run_id: str) -> Subject:
+    result, run = runs.get(lab, Wait(0), run_id), lab.runs.get(run_id)
+    subject = Subject("", run, result)
+    if run.kind == "eval":
+        subject.marks = dict(evals.marks(lab, run))
+    elif run.kind != "imported":
+        levels = {Place.of(level): level for level in result.levels}
+        for load, trials in lab.runs.levels(run):
+            if level := levels.get(place := Place(load.users, load.rate, load.input_tokens)):
+                subject.repeats[place] = pooling.repeats_of(Sample(load, trials), level)
+        subject.prompts_sha256 = _prompts_sha256(lab, run)
+    return subject
+
+
+def _prompts_sha256(lab: Lab, run: Run) -> str | None:
+    """A file can change between runs and keep its name."""
+    if run.workload.get("prompts_file"):
+        with suppress(OSError, ValueError, KeyError):
+            sent = json.loads(lab.runs.folder(run).job.read_bytes())["prompts"]["cycle"]
+            return hashlib.sha256(json.dumps(sent).encode()).hexdigest()[:12]
+    return None

@@ -1,22 +1,28 @@
 """Results that were measured elsewhere, as runs."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from inferlab.analysis.imports import runs as imported
-from inferlab.analysis.imports.reading import Program, Reading
+from inferlab.analysis.imports.reading import MAX_NAME_CHARS, Program, Reading
 from inferlab.analysis.imports.runs import PROGRAMS, Pair
 from inferlab.core import export
 from inferlab.core.errors import LabError
+from inferlab.core.nouns import Finding, check_price
 from inferlab.core.redaction import scrubbed
+from inferlab.core.results import RunList, RunRow
 from inferlab.core.text_files import read_text
+from inferlab.lab.lab import Lab
 
 SUFFIXES = (".json", ".jsonl")
 MAX_FILES = 1000
+FIT_IN_A_REPLY = 12
 SUPPORTED = (
     f"Give the JSON results of {', '.join(program.name for program in PROGRAMS)}, "
     "or a report that inferlab wrote as JSON."
@@ -30,6 +36,52 @@ class _Contents:
     readings: list[tuple[Program, Reading]] = field(default_factory=list)
 
 
+def add(
+    lab: Lab,
+    path: str,
+    engine: str | None = None,
+    usd_per_hour: float | None = None,
+    most_shown: int | None = None,
+) -> RunList:
+    """Store the runs in a file or folder. Those that are here already keep their ids."""
+    check_price(usd_per_hour)
+    if not path.strip():  # it would mean the current folder
+        raise LabError("The path is empty.", SUPPORTED)
+    pairs, skipped = _read(Path(path))
+    stored = {imported.content_of(run_id): run_id for run_id in lab.runs.ids()}
+    rows = []
+    findings: dict[str, Finding] = {}  # one for each program
+    for run, result in pairs:
+        if run_id := stored.get(imported.content_of(run.id)):
+            with suppress(LabError):  # a damaged copy is replaced
+                run, result = (kept := lab.runs.get(run_id)), lab.runs.imported(kept)
+        imported.complete(run, result, scrubbed(engine or "")[:MAX_NAME_CHARS], usd_per_hour)
+        lab.runs.keep_imported(run, result)
+        rows.append(RunRow.model_validate(dict(result)))
+        findings |= {each.summary: each for each in run.findings if each.code == imported.IMPORTED}
+    shown = rows[:most_shown]
+    rest = f" list_runs has the other {len(rows) - len(shown)}." if shown != rows else ""
+    return RunList(
+        runs=shown,
+        total=len(rows),
+        next_offset=None,
+        findings=[
+            *(each.model_copy(update={"evidence": {}}) for each in findings.values()),
+            *([_skipped(skipped)] if skipped else []),
+        ],
+        next_step=f"get_run shows a run's levels, and compare_runs compares runs.{rest}",
+    )
+
+
+def _skipped(causes: list[str]) -> Finding:
+    return Finding(
+        code="files_skipped",
+        summary=f"{len(causes)} of the folder's JSON files could not be imported. {causes[0]}",
+        evidence={"files": len(causes), "next_causes": causes[1:3]},
+        next_step=SUPPORTED,
+    )
+
+
 def read(path: Path | str) -> list[Pair]:
     """The runs in a file or folder. Nothing is stored."""
     return _read(Path(path))[0]
@@ -37,7 +89,9 @@ def read(path: Path | str) -> list[Pair]:
 
 def _read(path: Path) -> tuple[list[Pair], list[str]]:
     """Also why each of a folder's other files was passed over."""
-    if not (path := path.expanduser()).is_dir():
+    with suppress(RuntimeError):  # a name that starts with ~ and is nobody's home
+        path = path.expanduser()
+    if not os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises for a name that is too long
         return _runs({path: _contents(path)}, path), []
     files = sorted(each for each in path.rglob("*") if _may_hold_results(each, path))
     if len(files) > MAX_FILES:
@@ -84,14 +138,15 @@ def _contents(file: Path) -> _Contents:
             contents.ours += [imported.adopted(*pair, scrubbed(file.stem)) for pair in pairs]
         elif program := next((each for each in PROGRAMS if each.recognises(keyed)), None):
             readings = program.read(keyed)
-            if any(each.succeeded is None and each.failed is None for each in readings):
+            if not all(each.has_counts for each in readings):
                 raise LabError(
-                    f"{file}, line {line}: this result of {program.name} counts no requests.",
-                    "Save it again with a current version of that program.",
+                    f"{file}, line {line}: this result of {program.name} lacks its counts of "
+                    "requests or tokens.",
+                    "Remove that result, or measure again.",
                 )
             contents.readings += [(program, each) for each in readings]
         else:
-            raise LabError(f"{file}, line {line}: this is in no format that is known.", SUPPORTED)
+            raise LabError(f"{file}, line {line}: the format is not known.", SUPPORTED)
     if not contents.ours and not contents.readings:
         raise LabError(f"{file} holds no results.", SUPPORTED)
     return contents
@@ -106,7 +161,7 @@ def _documents(file: Path) -> Iterator[tuple[int, Any]]:
             found, end = decoder.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
             raise LabError(
-                f"{file}, line {getattr(error, 'lineno', line)}: this is not JSON, or is cut short.",
+                f"{file}, line {getattr(error, 'lineno', line)}: not JSON, or cut short.",
                 SUPPORTED,
             ) from None
         yield from ((line, each) for each in (found if isinstance(found, list) else [found]))

@@ -14,7 +14,7 @@ from inferlab.core.nouns import Finding, Observed, Run, as_time, one_of_each
 from inferlab.core.results import Method, RunList, RunResult, RunRow, RunState
 from inferlab.core.workload import CapacityWorkload, SweepWorkload
 from inferlab.hosts.host import UnreachableError
-from inferlab.lab import platform_records, scale_out, snapshots
+from inferlab.lab import evals, platform_records, scale_out, snapshots
 from inferlab.lab.jobs import JobView, host_unreachable
 from inferlab.lab.lab import Lab
 from inferlab.lab.waiting import Wait, describe
@@ -22,12 +22,16 @@ from inferlab.lab.waiting import Wait, describe
 
 def get(lab: Lab, wait: Wait, run_id: str) -> RunResult:
     run = lab.runs.get(run_id)
+    if run.kind == "imported":
+        return lab.runs.imported(run)
     wait.while_running(_job(lab, run).status)
     return _result(lab, run)
 
 
 def cancel(lab: Lab, run_id: str) -> RunResult:
     run = lab.runs.get(run_id)
+    if run.kind == "imported":
+        return lab.runs.imported(run)
     if run.kind == "scale_out":
         scale_out.Driver(lab, run).stop("it was cancelled")
     else:
@@ -41,6 +45,9 @@ def list_all(lab: Lab, limit: int = 20, offset: int = 0) -> RunList:
     for run_id in ids[offset : offset + limit]:
         try:
             run = lab.runs.get(run_id)
+            if run.kind == "imported":
+                rows.append(RunRow.model_validate(dict(lab.runs.imported(run))))
+                continue
             status, unreachable = _status(lab, run)
             rows.append(_row(run, status))
             findings += unreachable
@@ -91,6 +98,11 @@ def _row(run: Run, status: Status | None) -> RunRow:
 def _result(lab: Lab, run: Run) -> RunResult:
     status, unreachable = _status(lab, run, save=True)
     row = _row(run, status)
+    if run.kind == "eval":
+        scored = evals.result(lab, run, row, status, unreachable)
+        if status and status.state == "failed":
+            _explain_failure(lab, run, status, scored)
+        return scored
     running = row.state == "running"
     unrestored = [] if running or run.kind != "scale_out" else scale_out.Driver(lab, run).settle()
     reading = platform_records.read(lab, run, status, running)
@@ -153,7 +165,7 @@ def _result(lab: Lab, run: Run) -> RunResult:
 
 
 def _after_done(result: RunResult) -> str:
-    overwhelmed = any(level.failed * 2 > level.requests for level in result.levels)
+    overwhelmed = any((level.failed or 0) * 2 > level.requests for level in result.levels)
     if overwhelmed and result.kind != "capacity":
         return "A level mostly failed, so no higher one was tried. See request_failures."
     return "The findings belong with the figures. When finished, call terminate_instance."

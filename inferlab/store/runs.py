@@ -16,6 +16,7 @@ from inferlab.agent.records import Calibration, Record, Trial, read_records, tri
 from inferlab.core.errors import LabError
 from inferlab.core.nouns import Instance, Run
 from inferlab.core.platform import PlatformRecord
+from inferlab.core.results import RunResult
 
 FORMAT = 1
 _RUN_ID = re.compile(r"[\w-]{1,64}")
@@ -35,6 +36,24 @@ class RunStore:
         folder.mkdir(parents=True)
         document = {"format": FORMAT, **run.model_dump(mode="json")}
         write_atomically(folder / "run.json", json.dumps(document, indent=1).encode())
+
+    def keep_imported(self, run: Run, result: RunResult) -> None:
+        """It has no records, so its result is kept. `run.json`, which lists it, comes last."""
+        folder = self.folder(run).path
+        folder.mkdir(parents=True, exist_ok=True)
+        write_atomically(folder / "imported.json", result.model_dump_json(indent=1).encode())
+        document = {"format": FORMAT, **run.model_dump(mode="json")}
+        write_atomically(folder / "run.json", json.dumps(document, indent=1).encode())
+
+    def imported(self, run: Run) -> RunResult:
+        folder = self.folder(run).path
+        try:
+            result = RunResult.model_validate_json((folder / "imported.json").read_bytes())
+        except (OSError, ValueError) as error:
+            raise LabError(f"Run {run.id} is damaged.", "Import its file again.") from error
+        result.folder = str(folder)
+        result.next_step = "The findings belong with the figures."
+        return result
 
     def withdraw(self, run: Run) -> None:
         """Forget a run that never started."""

@@ -30,12 +30,13 @@ def _read(found: Found) -> list[Reading]:
         for phase in (phases if isinstance(phases, list) else [])
         if "warmup" not in (at(phase, "kind"), at(phase, "name"))
     )
-    load = next(measuring, None)
+    load = next(measuring, at(config, "loadgen"))  # as it was called before phases
     failed = count(found, "error_request_count", "avg")
     return [
         Reading(
             Series(
-                model=text(config, "models", "items", 0, "name"),
+                model=text(config, "models", "items", 0, "name")
+                or text(config, "endpoint", "model_names", 0),
                 program_version=text(found, "aiperf_version"),
                 url=text(config, "endpoint", "urls", 0),
                 api=text(config, "endpoint", "type"),
@@ -44,7 +45,7 @@ def _read(found: Found) -> list[Reading]:
             ),
             started_at=moment(text(found, "start_time")),
             users=count(load, "concurrency"),
-            rate=measured(load, "rate"),
+            rate=measured(load, "rate") or measured(load, "request_rate"),
             input_tokens_asked=count(dataset, "prompts", "isl", "mean"),
             succeeded=count(found, "request_count", "avg"),
             failed=0 if failed is None and found.get("error_summary") == [] else failed,

@@ -20,14 +20,16 @@ def _read(found: Found) -> list[Reading]:
 
 
 def _benchmark(found: Found, benchmark: Any) -> Reading:
-    backend, strategy = at(benchmark, "config", "backend"), at(benchmark, "config", "strategy")
+    backend = at(benchmark, "config", "backend")
+    strategy = at(benchmark, "config", "strategy") or at(benchmark, "args", "strategy")
     data, metrics = at(found, "config", "spec", "data", 0), at(benchmark, "metrics")
     ttft = at(metrics, "time_to_first_token_ms", "successful")
     tpot = at(metrics, "inter_token_latency_ms", "successful")
     users = {"synchronous": 1, "concurrent": count(strategy, "streams")}
+    totals = at(metrics, "request_totals") or at(benchmark, "request_totals")
     return Reading(
         Series(
-            model=text(backend, "model"),
+            model=text(backend, "model") or text(benchmark, "worker", "backend_model"),
             program_version=text(found, "metadata", "guidellm_version"),
             url=text(backend, "target"),
             api=text(backend, "request_format"),
@@ -38,8 +40,8 @@ def _benchmark(found: Found, benchmark: Any) -> Reading:
         users=users.get(text(strategy, "type_") or ""),
         rate=measured(strategy, "rate"),
         input_tokens_asked=count(data, "prompt_tokens"),
-        succeeded=count(metrics, "request_totals", "successful"),
-        failed=count(metrics, "request_totals", "errored"),
+        succeeded=count(totals, "successful"),
+        failed=count(totals, "errored"),
         input_tokens=measured(metrics, "prompt_token_count", "successful", "mean"),
         output_tokens=count(metrics, "output_token_count", "successful", "total_sum"),
         output_tok_s=number(metrics, "output_tokens_per_second", "successful", "mean"),

@@ -1,6 +1,5 @@
 """What every reader gives, and how it takes values from a file that may hold anything."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -9,6 +8,7 @@ from typing import Any
 from inferlab.core.redaction import scrubbed
 
 MAX_NAME_CHARS = 200
+MAX_NUMBER = 1e11  # above any count, and a date that can still be printed
 
 Found = dict[str, Any]
 
@@ -22,6 +22,7 @@ class Series:
     engine_version: str | None = None
     slots: int | None = None
     context: int | None = None
+    server: tuple[tuple[str, str], ...] = ()  # other settings, under the engine's own names
     program_version: str | None = None
     url: str | None = None
     api: str | None = None
@@ -53,6 +54,10 @@ class Reading:
     response_time_s: float | None = None
     wall_s: float | None = None
 
+    @property
+    def has_counts(self) -> bool:
+        return self.output_tokens is not None if self.succeeded else bool(self.failed)
+
 
 @dataclass(frozen=True)
 class Program:
@@ -78,7 +83,7 @@ def number(found: Any, *path: str | int) -> float | None:
         value = float(at(found, *path))
     except (TypeError, ValueError, OverflowError):
         return None
-    return value if math.isfinite(value) and value >= 0 else None
+    return value if 0 <= value < MAX_NUMBER else None
 
 
 def measured(found: Any, *path: str | int) -> float | None:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import asdict, astuple
 from datetime import UTC, datetime
+from typing import Any
 
 from inferlab.analysis.imports import aiperf, guidellm, sglang, vllm
 from inferlab.analysis.imports.reading import Program, Reading, Series, per
@@ -119,6 +120,11 @@ def complete(run: Run, result: RunResult, engine: str | None, usd_per_hour: floa
             level.tok_s_per_usd_hour = tidy(per(level.output_tok_s, usd_per_hour))
 
 
+def content_of(run_id: str) -> str:
+    """The part of an id that stays the same when a file is copied, moved or touched."""
+    return run_id.rpartition("-")[2]
+
+
 def _id(started_at: float, content: str) -> str:
     digest = hashlib.sha256(content.encode()).hexdigest()[:10]
     return f"{datetime.fromtimestamp(started_at, UTC):%Y%m%d-%H%M%S}-i{digest}"
@@ -154,7 +160,12 @@ def _workload(readings: list[Reading]) -> dict[str, object]:
 
 
 def _measured_by(program: Program, series: Series, name: str) -> Finding:
-    said = {"version": series.program_version, "api": series.api, "label": series.label}
+    said = {
+        "version": series.program_version,
+        "api": series.api,
+        "label": series.label,
+        "server": dict(series.server),
+    }
     return Finding(
         code=IMPORTED,
         summary=f"Measured by {program.name}, once per load and without our checks. "
@@ -165,18 +176,18 @@ def _measured_by(program: Program, series: Series, name: str) -> Finding:
 
 
 def _level(reading: Reading) -> Level:
-    figures = {
+    figures: dict[str, Any] = {
         name: tidy(value)
         for name, value in asdict(reading).items()
         if name.endswith(("_ms", "_s")) or name == "input_tokens"
     }
     return Level(
-        users=None if reading.rate else reading.users,  # at a rate, it is only a cap
+        users=reading.users,  # beside a rate, a cap
         rate=reading.rate,
         input_tokens_asked=reading.input_tokens_asked,
         requests=(reading.succeeded or 0) + (reading.failed or 0),
         failed=reading.failed,
-        output_tokens=reading.output_tokens,
+        output_tokens=reading.output_tokens or 0,  # unsaid only where none succeeded
         steady_tok_s=None,
         user_tok_s=tidy(per(1000, reading.tpot_p50_ms)),
         usd_per_mtok=None,

@@ -12,6 +12,17 @@ from inferlab.analysis.imports.reading import (
     text,
 )
 
+# The server's description also holds its API key, so only these are taken.
+SERVER_SETTINGS = (
+    "tp_size",
+    "dp_size",
+    "dtype",
+    "quantization",
+    "kv_cache_dtype",
+    "speculative_algorithm",
+    "disaggregation_mode",
+)
+
 
 def _read(found: Found) -> list[Reading]:
     server, succeeded = found.get("server_info"), count(found, "completed")
@@ -20,6 +31,7 @@ def _read(found: Found) -> list[Reading]:
     shortest = number(found, "random_range_ratio")
     if random and shortest is not None and shortest < 1:
         dataset = f"{dataset}, {shortest:.0%} to 100% of the lengths asked"
+    settings = {name: text(server, name) or count(server, name) for name in SERVER_SETTINGS}
     return [
         Reading(
             Series(
@@ -28,6 +40,7 @@ def _read(found: Found) -> list[Reading]:
                 engine_version=text(server, "version"),
                 slots=count(server, "max_running_requests"),
                 context=count(server, "context_length"),
+                server=tuple((name, str(value)) for name, value in settings.items() if value),
                 api=backend,
                 label=text(found, "tag"),
                 dataset=dataset,

@@ -1,0 +1,30 @@
+"""What a job of questions leaves on disk: a line for each reply, as it came."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from .jobs import Schema
+from .records import Record
+
+
+class ToolCall(msgspec.Struct):
+    name: str = ""
+    arguments: str = ""  # as the server wrote them: 1.0 and 1 are different answers
+
+
+class Answer(Schema, frozen=True):
+    id: str
+    text: str
+    calls: list[ToolCall]
+    record: Record
+
+
+def read_answers(path: Path) -> list[Answer]:
+    """A line that is still being written, or that a crash cut, is a question not yet answered."""
+    decode, answers = msgspec.json.Decoder(Answer).decode, []
+    for line in path.read_bytes().splitlines() if path.exists() else ():
+        with suppress(msgspec.DecodeError, UnicodeDecodeError):
+            answers.append(decode(line))
+    return answers

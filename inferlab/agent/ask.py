@@ -1,0 +1,183 @@
+"""Runs a job of questions: several at a time, each reply on disk as it ends."""
+
+import asyncio
+import json
+import signal
+import time
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import msgspec
+
+from .answers import Answer, ToolCall
+from .errors import LabError
+from .files import write_atomically
+from .folder import JobFolder, Reporter
+from .jobs import Ask, AskJob, Prompt, Prompts
+from .load.calibrate import REFUSED, Calibrator
+from .load.requests import RequestMaker
+from .load.runner import DEADLINE_MARGIN_S, STOP_POLL_S
+from .load.trial import run_all
+from .wire.chat import ChatStream
+from .wire.client import exchange_once
+from .wire.events import Event
+from .wire.route import Route
+
+PROBE = Prompts(cycle=[Prompt([{"role": "user", "content": "Count to twenty."}])], seed=0)
+BUSY_PAUSES_S = (0.5, 2.0, 8.0)  # before asking again after a 429
+MOST_ERRORS_AT_FIRST = 5
+MOST_ERRORS_IN_A_ROW = 20
+PROGRESS_STEPS = 20
+
+
+async def ask_all(job: AskJob, root: Path, folder: JobFolder, reporter: Reporter) -> str | None:
+    """Returns why it was stopped, or None if it ran to its end."""
+    asyncio.get_running_loop().add_signal_handler(
+        signal.SIGTERM, write_atomically, folder.stop, b"its process was sent SIGTERM"
+    )
+    work = asyncio.ensure_future(Asker(job, folder, reporter).run())
+    while not (await asyncio.wait([work], timeout=STOP_POLL_S))[0]:
+        if reason := folder.stop_reason() or _deadline_reason(job, root):
+            work.cancel()
+            with suppress(asyncio.CancelledError):
+                await work
+            return reason
+    work.result()
+    return None
+
+
+class Asker:
+    def __init__(self, job: AskJob, folder: JobFolder, reporter: Reporter) -> None:
+        self._job = job
+        self._folder = folder
+        self._reporter = reporter
+        self._route = Route(job.target)
+        self._calibrator = Calibrator(
+            RequestMaker(self._route, job.body, PROBE), job.timeout_s, None
+        )
+        self._settling: asyncio.Future[None] | None = None
+        self._waiting = deque(job.asks)
+        self._ended = 0
+        self._errors: list[str] = []  # since the last success
+        self._most_errors = MOST_ERRORS_AT_FIRST
+        self._draining = False
+
+    async def run(self) -> None:
+        self._folder.answers.parent.mkdir(exist_ok=True)
+        try:
+            if self._job.wake_s and self._waiting:
+                self._reporter.stage("wake the service")
+                await self._calibrator.wake(self._job.wake_s)
+            self._reporter.stage("ask")
+            with self._folder.answers.open("ab") as file:
+                # Errors come back sooner than replies do, so the verdict waits for all in flight.
+                while self._waiting and len(self._errors) < self._most_errors:
+                    self._draining = False
+                    await run_all(self._work(file) for _ in range(self._job.concurrency))
+        finally:
+            write_atomically(self._folder.calibration, msgspec.json.encode(self._calibrator.result))
+        if self._errors and (self._waiting or len(self._errors) == self._ended):
+            raise LabError(
+                f"{len(self._errors)} in a row failed, the last with {self._errors[-1]}.",
+                "See the findings. The answers so far are kept.",
+            )
+
+    async def _work(self, file: BinaryIO) -> None:
+        while self._waiting and not self._draining:
+            answer = await self._answer(self._waiting.popleft())
+            file.write(msgspec.json.encode(answer) + b"\n")
+            file.flush()
+            record = answer.record
+            if record.failure in (None, "overrun"):
+                self._errors, self._most_errors = [], MOST_ERRORS_IN_A_ROW
+            else:
+                status = f"HTTP {record.status}" if record.failure == "http" else record.failure
+                self._errors.append(f"{status}: {record.message}".rstrip("."))
+                self._draining |= len(self._errors) >= self._most_errors
+            self._ended += 1
+            total = len(self._job.asks)
+            step = max(1, total // PROGRESS_STEPS)  # each new wording is a write, and a line shown
+            self._reporter.progress(f"{self._ended // step * step} of {total}", self._ended / total)
+
+    async def _answer(self, ask: Ask) -> Answer:
+        dialect = self._dialect()
+        answer = await self._send(ask)
+        if answer.record.status in REFUSED or answer.record.failure == "overrun":
+            self._settling = self._settling or asyncio.ensure_future(
+                self._calibrator.settle_dialect()
+            )
+            await self._settling
+            if self._dialect() != dialect:
+                answer = await self._send(ask)
+        for pause_s in BUSY_PAUSES_S:
+            if answer.record.status == 429:
+                await asyncio.sleep(pause_s)
+                answer = await self._send(ask)
+        return answer
+
+    def _dialect(self) -> tuple[str, dict[str, Any]]:
+        learnt, optional = self._calibrator.result, self._job.body.optional
+        return learnt.cap_field, {
+            k: v for k, v in optional.items() if k not in learnt.refused_fields
+        }
+
+    async def _send(self, ask: Ask) -> Answer:
+        job, safe = self._job, self._route.safe
+        cap, fields = self._dialect()
+        maker = RequestMaker(self._route, job.body, Prompts(cycle=[Prompt(ask.messages)], seed=0))
+        maker.speak(cap, fields | ({"tools": ask.tools} if ask.tools else {}))
+        request = maker.make(0, 0, job.output_tokens, marked=False)
+        stream = CallStream(job.output_tokens)
+        await exchange_once(self._route, request.wire, stream, job.timeout_s)
+        record = stream.record(stream.sent_at)
+        record.least_input_tokens = request.least_input_tokens
+        calls = [ToolCall(safe(call.name), safe(call.arguments)) for call in stream.calls]
+        return Answer(ask.id, safe("".join(stream.text or ())), calls, record)
+
+
+class CallStream(ChatStream):
+    """Also puts tool calls together from their pieces."""
+
+    def __init__(self, asked_tokens: int) -> None:
+        super().__init__(asked_tokens, keep_text=True)
+        self.calls: list[ToolCall] = []
+        self._open: dict[str, ToolCall] = {}  # by index
+
+    def _take(self, event: Event, size: int) -> None:
+        super()._take(event, size)
+        delta = event.choices[0].delta if event.choices else None
+        for piece in (delta and delta.tool_calls) or ():
+            match piece:
+                case {"function": dict(function)}:
+                    self._take_piece(str(piece.get("index")), function)
+
+    def _take_piece(self, index: str, function: dict[str, Any]) -> None:
+        name, arguments = function.get("name"), function.get("arguments")
+        call = self._open.get(index)
+        # Some servers give every call one index, or none. Others repeat the name in every piece.
+        if call is None or (name and _is_whole(call.arguments)):
+            self.calls.append(call := ToolCall())
+            self._open[index] = call
+        call.name = call.name or str(name or "")
+        if arguments is not None:
+            call.arguments += arguments if isinstance(arguments, str) else json.dumps(arguments)
+
+
+def _is_whole(arguments: str) -> bool:
+    try:
+        json.loads(arguments)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _deadline_reason(job: AskJob, root: Path) -> str | None:
+    """Stop just before our engine does, so that its planned end is not counted as errors."""
+    if job.engine_folder:
+        with suppress(OSError, ValueError):
+            deadline = float(JobFolder(root / job.engine_folder).deadline.read_text())
+            if time.time() > deadline - DEADLINE_MARGIN_S:
+                return "the instance reached its deadline"
+    return None

@@ -1,0 +1,122 @@
+"""Whether runs have got worse than their baseline."""
+
+from collections.abc import Iterator, Sequence
+
+from inferlab.analysis.compare.differences import differences
+from inferlab.analysis.compare.matching import match, shared, where
+from inferlab.analysis.compare.ranking import MOST_FAILED, Entry, apart, failed_share
+from inferlab.analysis.compare.whole import what_differs
+from inferlab.analysis.stats import ratio, tidy
+from inferlab.core.comparison import METRICS, Change, Difference, Gate, Subject
+
+# Engine, version, weights and settings may differ: a gate is there to judge a change to them.
+MUST_MATCH = {
+    "gpu",
+    "prompts",
+    "prompts_sha256",
+    "output_tokens",
+    "output_length",
+    "reuse_prompts",
+    "shared_prefix_tokens",
+    "pattern",
+    "questions",
+    "questions_sha256",
+}
+
+
+def gate(
+    subjects: Sequence[Subject], baselines: Sequence[Subject], metric: str, allowed: float
+) -> Gate:
+    """Each run is held against the baseline that is most like it."""
+    found: list[Difference] = []
+    changes: list[Change] = []
+    obstacles: list[str] = []
+    notes: list[str] = []
+    for subject in subjects:
+        pair = min((_Pair(subject, each, metric) for each in baselines), key=_Pair.distance)
+        found += pair.differences
+        if obstacle := pair.obstacle():
+            obstacles.append(f"[{subject.label}] cannot be judged: {obstacle}.")
+        else:
+            changes += pair.changes(allowed, notes)
+    worse = [change for change in changes if change.regressed]
+    if worse:
+        said = f"Regression at {len(worse)} of {len(changes)} levels, first at {worse[0].at}."
+    else:
+        said = "" if obstacles else f"No level is more than {allowed * 100:g}% worse."
+    return Gate(
+        verdict="regression" if worse else "not_comparable" if obstacles else "pass",
+        summary=" ".join(filter(None, [what_differs(found), said, *obstacles])),
+        metric=metric,
+        max_regression=allowed,
+        differences=found,
+        changes=changes,
+        notes=notes,
+    )
+
+
+class _Pair:
+    def __init__(self, subject: Subject, baseline: Subject, metric: str) -> None:
+        self.subject, self.baseline, self.metric = subject, baseline, metric
+        self.rows = shared(match([baseline, subject]))
+        self.differences = differences([baseline, subject], self.rows)
+
+    def distance(self) -> tuple[bool, bool, int]:
+        engines = {each.run.deployment.engine for each in (self.subject, self.baseline)}
+        return len(engines) > 1, bool(self.obstacle()), len(self.differences)
+
+    def obstacle(self) -> str | None:
+        for whose, each in (("it", self.subject), ("its baseline", self.baseline)):
+            if each.result.state != "done":
+                return f"{whose} is not done ({each.result.state})"
+        if self.subject.is_eval != self.baseline.is_eval:
+            return "one of it and its baseline is an eval, and the other is not"
+        certain = {each.name for each in self.differences if each.kind == "differs"}
+        if blocking := sorted(certain & MUST_MATCH):
+            return f"it differs from its baseline in {', '.join(blocking)}"
+        if self.subject.is_eval:
+            return "an eval has no score" if None in self._scores() else None
+        if not self.rows:
+            return "it has no level in common with its baseline"
+        for row in self.rows:
+            before, now = row.levels[self.baseline.label], row.levels[self.subject.label]
+            unknown = getattr(now, self.metric) is None and now.failed < now.requests
+            if unknown or not getattr(before, self.metric):
+                return f"{self.metric} is unknown at {row}"
+        return None
+
+    def changes(self, allowed: float, notes: list[str]) -> Iterator[Change]:
+        label = self.subject.label
+        if self.subject.is_eval:
+            yield _change(label, "the eval's score", *self._scores(), allowed, lower=False)
+            return
+        lower = METRICS[self.metric].lower_is_better
+        for row in self.rows:
+            before, now = row.levels[self.baseline.label], row.levels[label]
+            old, new = getattr(before, self.metric), getattr(now, self.metric)
+            change = _change(label, where(row, self.rows), old, new, allowed, lower)
+            if failed_share(now) > failed_share(before) + MOST_FAILED:
+                change.regressed = True
+                notes.append(f"[{label}] at {change.at}: {now.failed} of {now.requests} failed.")
+            elif change.regressed and not apart(
+                Entry(self.baseline, before, self.metric), Entry(self.subject, now, self.metric)
+            ):
+                notes.append(f"[{label}] at {change.at}: this may be noise. Use more repeats.")
+            yield change
+        if missing := len(self.baseline.result.levels) - len(self.rows):
+            notes.append(f"[{label}] did not measure {missing} of its baseline's levels.")
+
+    def _scores(self) -> tuple[float | None, float | None]:
+        before, now = self.baseline.result.quality, self.subject.result.quality
+        return before.score if before else None, now.score if now else None
+
+
+def _change(
+    label: str, at: str, before: float | None, now: float | None, allowed: float, lower: bool
+) -> Change:
+    share = ratio(now, before)
+    worse_by = None if share is None else tidy(share - 1 if lower else 1 - share)
+    regressed = worse_by is not None and worse_by > allowed
+    return Change(
+        label=label, at=at, baseline=before, value=now, worse_by=worse_by, regressed=regressed
+    )

@@ -1,0 +1,161 @@
+"""`inferlab compare`: runs side by side, or against a baseline as a regression gate."""
+
+import re
+from collections.abc import Sequence
+from typing import Annotated
+
+from typer import Argument, Option
+
+from inferlab.agent.jobs import Load
+from inferlab.cli.runner import command
+from inferlab.core.comparison import (
+    DEFAULT_METRIC,
+    METRICS,
+    Choice,
+    Comparison,
+    Difference,
+    Gate,
+    Recommendation,
+)
+from inferlab.core.errors import LabError
+from inferlab.core.results import Result
+from inferlab.lab.lab import Lab
+
+
+@command("compare")
+def compare_runs(
+    lab: Lab,
+    runs: Annotated[list[str], Argument(help="The runs' ids.")],
+    metric: Annotated[str, Option(help=f"One of: {', '.join(METRICS)}.")] = DEFAULT_METRIC,
+    baseline: Annotated[
+        str | None, Option(help="A run's id, or a file of results. Default: the first run.")
+    ] = None,
+    max_regression: Annotated[
+        str | None,
+        Option(metavar="5%", help="Exit 1 if a level is worse by more, 3 if not comparable."),
+    ] = None,
+    group_by: Annotated[str | None, Option(help="A fact, such as host or gpu.")] = None,
+    max_ttft_ms: Annotated[float | None, Option(help="p95 target, for the advice.")] = None,
+    max_tpot_ms: Annotated[float | None, Option(help="p95 target, for the advice.")] = None,
+    pool: Annotated[bool, Option("--pool", help="Take runs of one set-up together.")] = False,
+) -> Result:
+    """What differs between runs, who wins each level, and what to run."""
+    from inferlab.lab import compare
+
+    subjects = compare.load(lab, runs, pool)
+    if max_regression is not None:
+        if baseline is None:
+            raise LabError("--max-regression needs a baseline.", "Add --baseline FILE or RUN.")
+        allowed = _share(max_regression)
+        return compare.check(subjects, compare.load_baseline(lab, baseline), metric, allowed)
+    if baseline and not any(baseline in (*each.ids, each.label) for each in subjects):
+        subjects = compare.labelled([*compare.load_baseline(lab, baseline), *subjects])
+        baseline = subjects[0].label
+    return compare.compare(subjects, metric, baseline, group_by, max_ttft_ms, max_tpot_ms)
+
+
+def _share(text: str) -> float:
+    """A bare 0.5 could be half or half a percent, so the sign is required."""
+    if not (found := re.fullmatch(r"(\d+(?:\.\d*)?|\.\d+) ?%", text.strip())):
+        raise LabError(f"{text[:40]!r} is not a percentage.", "Write it as --max-regression 5%.")
+    return float(found[1]) / 100
+
+
+def show_comparison(result: Comparison) -> None:
+    from inferlab.cli.render import prose, say, table
+
+    prose(result.summary, "bold")
+    _show_differences(result.differences)
+    say("")
+    table(
+        ["", "run", f"mean\n{result.metric}", "ratio to\nbaseline"],
+        [(run.label, run.run, run.mean, run.mean_ratio) for run in result.runs],
+        left=2,
+    )
+    if result.levels:
+        say("")
+        _show_levels(result)
+    if result.groups:
+        columns = list(dict.fromkeys(name for group in result.groups for name in group.means))
+        rows = [[g.name, g.best, *map(g.means.get, columns), g.ratio] for g in result.groups]
+        say("")
+        table(["", "best", *columns, "ratio"], rows, left=2)
+    if result.quality:
+        scores = [(s.label, s.correct, s.questions, s.score) for s in result.quality.scores]
+        say("")
+        table(["", "correct", "questions", "score"], scores)
+    if result.recommendation:
+        say("")
+        _show_advice(result.recommendation)
+    for note in result.notes:
+        prose(note)
+
+
+def show_gate(result: Gate) -> None:
+    from inferlab.cli.render import prose, say, table
+
+    passed = result.verdict == "pass"
+    say(result.verdict.replace("_", " ").upper(), "bold green" if passed else "bold red")
+    prose(result.summary)
+    _show_differences(result.differences)
+    rows = [
+        (
+            change.label,
+            change.at,
+            change.baseline,
+            change.value,
+            None if change.worse_by is None else f"{change.worse_by:+.1%}",
+            "regressed" if change.regressed else "",
+        )
+        for change in result.changes
+    ]
+    if rows:
+        table(["", "at", "baseline", result.metric, "worse by", ""], rows, left=2)
+    for note in result.notes:
+        prose(note)
+
+
+def _show_differences(differences: Sequence[Difference]) -> None:
+    from inferlab.cli.render import prose
+
+    for each in differences:
+        values = "; ".join(f"[{label}] {v or 'unknown'}" for label, v in each.values.items())
+        favours = f" Favours [{'], ['.join(each.favours)}]." if each.favours else ""
+        prose(f"{each.name}: {values}.{favours} {each.note}", indent="  ")
+
+
+def _show_levels(result: Comparison) -> None:
+    from inferlab.cli.render import table
+
+    names = {run.run: run.label for run in result.runs}
+    columns = list(dict.fromkeys(f.label for level in result.levels for f in level.figures))
+    rows = []
+    for level in result.levels:
+        values = {figure.label: figure.value for figure in level.figures}
+        at = _load(level.users, level.rate)
+        at += f", {level.input_tokens} in" if level.input_tokens else ""
+        rows.append([at, names.get(level.winner or ""), *map(values.get, columns), level.ratio])
+    table([result.metric, "winner", *columns, "best over\nsecond"], rows, left=2)
+
+
+def _show_advice(advice: Recommendation) -> None:
+    from inferlab.cli.render import prose, table
+
+    prose(advice.summary, "bold")
+    figures = ("output_tok_s", "ttft_p95_ms", "usd_per_hour", "usd_per_mtok")
+    rows = [
+        [name.replace("_", " "), c.label, _load(c.users, c.rate), *(getattr(c, f) for f in figures)]
+        for name, c in advice
+        if isinstance(c, Choice)
+    ]
+    if rows:
+        headers = ["output\ntok/s", "TTFT ms\np95", "$ an\nhour", "$ per\nMtok"]
+        table(["", "run", "at", *headers], rows, left=3)
+    for warning in advice.warnings:
+        prose(warning, "yellow")
+    for line in advice.would_change:
+        prose(line, indent="  ")
+
+
+def _load(users: int | None, rate: float | None) -> str:
+    return str(Load(users, rate)) if users or rate else "no fixed load"

@@ -1,0 +1,69 @@
+"""`inferlab eval` and `inferlab misses`."""
+
+import math
+from typing import Annotated
+
+from typer import Argument, Option
+
+from inferlab.cli.render import body, prose, say, table
+from inferlab.cli.runner import command, waiting
+from inferlab.core.quality import EvalRequest
+from inferlab.core.results import Result
+from inferlab.lab import evals, runs
+from inferlab.lab.lab import Lab
+
+
+@command("eval")
+def run_eval(
+    lab: Lab,
+    name: Annotated[str, Argument(help="The instance's name.")],
+    request: EvalRequest,
+    detach: Annotated[bool, Option("--detach", help="Return at once; the work goes on.")] = False,
+) -> Result:
+    """Score a model's answers. Ctrl-C cancels, and keeps them for --resume."""
+    run = evals.start(lab, name, request)
+    try:
+        with waiting(detach) as wait:
+            return runs.get(lab, wait, run)
+    except KeyboardInterrupt:
+        return runs.cancel(lab, run)
+
+
+@command("misses")
+def misses(
+    lab: Lab,
+    run: Annotated[str, Argument(help="The run's id.")],
+    limit: Annotated[int, Option(min=1, help="At most.")] = 20,
+    offset: Annotated[int, Option(min=0, help="Misses to skip.")] = 0,
+) -> Result:
+    """Show the questions that an eval got wrong, cut off or failed on."""
+    with waiting(detach=True) as wait:
+        result = runs.get(lab, wait, run)
+    evals.page_misses(lab, result, offset, limit, room=math.inf)
+    return result
+
+
+@body.register
+def _eval(result: evals.EvalResult) -> None:
+    quality = result.quality
+    assert quality
+    state = result.progress or result.state
+    say(f"Run {result.run}: {state}, {result.engine}, {result.model}", "bold")
+    counts = ["questions", "correct", "wrong", "cut_off", "errored"]
+    counts += ["unanswered"] * bool(quality.unanswered)
+    score = None if quality.score is None else f"{quality.score:.1%}"
+    interval = quality.score_ci and " to ".join(f"{end:.1%}" for end in quality.score_ci)
+    table(
+        ["suite", *(name.replace("_", " ") for name in counts), "score", "95% interval"],
+        [[quality.suite, *(getattr(quality, name) for name in counts), score, interval]],
+    )
+    for miss in quality.misses:
+        prose(f"Line {miss.line}, {miss.mark.replace('_', ' ')}: {miss.why}", "bold")
+        shown = {"asked": miss.question, "expected": miss.expected, "reply": miss.reply_end}
+        for label, text in shown.items():
+            say(f"  {label}: {' '.join(text.split())}")
+    if quality.misses_left_off:
+        say(f"{quality.misses_left_off} other misses: inferlab misses {result.run}", "dim")
+    if result.error:
+        say(result.error)
+    say(f"Records: {result.folder}", "dim")

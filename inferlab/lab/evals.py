@@ -1,0 +1,241 @@
+"""Starting an eval, and scoring it from its folder."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from inferlab.agent.answers import Answer, read_answers
+from inferlab.agent.commands import ReadFacts, Start, WhoHolds
+from inferlab.agent.files import write_atomically
+from inferlab.agent.folder import Status
+from inferlab.agent.jobs import AskJob
+from inferlab.agent.wire.route import Route
+from inferlab.analysis.stats import tidy
+from inferlab.core.errors import LabError
+from inferlab.core.nouns import Deployment, Finding, Observed, Run, new_id, one_of_each
+from inferlab.core.quality import EvalRequest, Mark
+from inferlab.core.results import Method, RunResult, RunRow
+from inferlab.hosts.host import UnreachableError
+from inferlab.lab.endpoints import observe_now
+from inferlab.lab.jobs import JobView
+from inferlab.lab.lab import ENDPOINT, Lab
+from inferlab.lab.measure import longest_start_s
+from inferlab.lab.snapshots import engine_of, ready
+from inferlab.lab.waiting import describe
+from inferlab.quality import bfcl, findings, suites
+from inferlab.quality.marking import Marked, as_miss, mark_all, tally
+from inferlab.quality.suites import Suite
+
+SUITE_FILE = "suite.json"
+EARLIER_FILE = "earlier-answers.jsonl"  # of the run that this one resumes
+UNKNOWN_SLOTS = 4
+MOST_AT_ONCE = 256  # by default: each is a connection, and a host may allow only 1,024 files
+FIRST_MISSES = 3
+MISSES_BYTES = 3500
+FIXED_BY_RESUME = ("suite", "limit", "output_tokens", "thinking")
+
+
+class EvalResult(RunResult):
+    """A run whose `quality` is set."""
+
+
+def start(lab: Lab, instance_name: str, request: EvalRequest) -> str:
+    """Returns the run's id. The run then goes on by itself."""
+    snapshot = ready(lab, instance_name)
+    instance, deployment, host = snapshot.instance, snapshot.deployment, lab.host(snapshot.instance)
+    if holder := host.ask(WhoHolds()):
+        raise holder.refusal()
+    target = deployment.address.target()
+    Route(target)  # a missing key or CA file is refused now, not as a failed run
+    observed = deployment.observed = observe_now(lab, deployment)
+    earlier: list[Marked] = []
+    if request.resume:
+        request, suite, earlier = _resume(lab, lab.runs.get(request.resume), request, deployment)
+    else:
+        whole = suites.load(request.suite, request.data_dir, lab.cache)
+        suite = Suite(whole.name, whole.questions[: request.limit], whole.sha256)
+    _check_room(request, observed)
+    slots = observed.slots or (deployment.settings.slots if deployment.settings else UNKNOWN_SLOTS)
+    concurrency = request.concurrency or min(slots, MOST_AT_ONCE)
+    service = lab.services(instance)
+    # Those that failed before go last: they may well fail again, which would end the run early.
+    asked = {each.question.id for each in earlier}
+    to_ask = [question for question in suite.questions if question.id not in asked]
+    to_ask += [each.question for each in earlier if each.mark == "errored"]
+    job = AskJob(
+        instance=instance.name,
+        target=target,
+        body=engine_of(lab, deployment).dialect.body(
+            deployment.served_model, temperature=0.0, fixed=False, thinking=request.thinking
+        ),
+        asks=[q.ask([bfcl.as_tool(q.function)] if q.function else []) for q in to_ask],
+        output_tokens=request.output_tokens,
+        concurrency=concurrency,
+        timeout_s=request.timeout_s,
+        wake_s=longest_start_s(instance) if service else 0.0,
+        engine_folder=None if service or instance.provider == ENDPOINT else snapshot.folder,
+    )
+    run = Run(
+        id=new_id(),
+        created_at=time.time(),
+        kind="eval",
+        instance=instance,
+        deployment=deployment,
+        workload=request.model_dump(mode="json") | {"concurrency": concurrency},
+        load_host={"label": host.label, **msgspec.to_builtins(host.ask(ReadFacts()))},
+        findings=list(findings.about_data(suite.name, suite.sha256)),
+    )
+    lab.runs.add(run)
+    try:
+        _keep(lab.runs.folder(run).path, suite, [each.answer for each in earlier])
+        host.ask(Start(run.folder, job))
+    except UnreachableError as error:  # it may have started, so the run stays
+        raise LabError(error.cause, f"Once it answers, see get_run(run={run.id!r}).") from error
+    except (LabError, OSError):
+        lab.runs.withdraw(run)
+        raise
+    return run.id
+
+
+def marks(lab: Lab, run: Run) -> dict[str, Mark]:
+    """By question id, without the unanswered. From the copy here, which `runs.get` refreshes."""
+    return {each.question.id: each.mark for each in _read(lab, run)[1]}
+
+
+def result(
+    lab: Lab, run: Run, row: RunRow, status: Status | None, unreachable: list[Finding]
+) -> EvalResult:
+    request, calibration = EvalRequest.model_validate(run.workload), lab.runs.calibration(run)
+    suite, marked = _read(lab, run)
+    quality = tally(suite.name, suite.sha256, len(suite.questions), marked)
+    resume = f"Finish it by giving resume={run.id!r} to run_quality_eval."
+    found = [*unreachable, *findings.about_replies(marked, request), *run.findings]
+    if row.state != "running":
+        found += findings.about_gaps(quality, marked, resume)
+    shown = EvalResult(
+        **dict(row),
+        levels=[],
+        saturation_users=None,
+        quality=quality,
+        findings=one_of_each(found),
+        observed=run.deployment.observed,
+        method=Method(
+            workload=request.model_dump(exclude_defaults=True),
+            load_from=run.load_host["label"],
+            round_trip_ms=None,
+            wake_s=tidy(calibration.wake_s),
+            prompts_sized_by=None,
+            refused_fields=calibration.refused_fields,
+            unmeasured_requests=calibration.requests,
+            unmeasured_output_tokens=calibration.output_tokens,
+        ),
+        folder=str(lab.runs.folder(run).path),
+    )
+    _page(shown, marked, 0, FIRST_MISSES, MISSES_BYTES)
+    if row.state == "running":
+        shown.progress = describe(status or Status())[0]
+        shown.next_step = "The run goes on by itself. Wait for it with get_run."
+    elif row.state == "done":
+        shown.next_step = (
+            "The findings belong with the score. When finished, call terminate_instance."
+        )
+    elif status and row.state == "cancelled":
+        shown.next_step = f"Stopped because {status.cause}. The answers so far are kept."
+    else:
+        shown.error = "The run's process vanished: it was killed, or the host restarted."
+        shown.next_step = f"The answers so far are kept. {resume}"
+    return shown
+
+
+def page_misses(
+    lab: Lab, shown: RunResult, offset: int, limit: int | None, room: float = MISSES_BYTES
+) -> None:
+    """Replace the misses in `shown`. A page also ends where it has used `room` bytes."""
+    if shown.quality is None:
+        raise LabError(f"Run {shown.run} is not an eval.", "list_runs shows each run's kind.")
+    _page(shown, _read(lab, lab.runs.get(shown.run))[1], offset, limit, room)
+
+
+def _page(
+    shown: RunResult, marked: list[Marked], offset: int, limit: int | None, room: float
+) -> None:
+    assert shown.quality
+    misses, page = [each for each in marked if each.mark != "correct"], []
+    for miss in map(as_miss, misses[offset:][:limit]):
+        room -= len(miss.model_dump_json().encode())
+        if room < 0 and page:
+            break
+        page.append(miss)
+    shown.quality.misses, shown.quality.misses_left_off = page, len(misses) - len(page)
+
+
+def _check_room(request: EvalRequest, observed: Observed) -> None:
+    if observed.context and request.output_tokens >= observed.context:
+        raise LabError(
+            f"A reply of {request.output_tokens} tokens leaves no room for a question in a "
+            f"context of {observed.context}.",
+            "Lower output_tokens, or deploy with a larger context.",
+        )
+
+
+def _resume(
+    lab: Lab, run: Run, request: EvalRequest, deployment: Deployment
+) -> tuple[EvalRequest, Suite, list[Marked]]:
+    anew = "Leave resume out to start a new eval."
+    if run.kind != "eval":
+        raise LabError(f"Run {run.id} is not an eval.", "list_runs shows each run's kind.")
+    then, now = _what_answers(run.deployment), _what_answers(deployment)
+    if changed := [name for name in now if then[name] != now[name]]:
+        raise LabError(
+            f"Run {run.id} asked a deployment that differs in its {', '.join(changed)}, and one "
+            "score cannot mix the two.",
+            anew,
+        )
+    first, given = (
+        EvalRequest.model_validate(run.workload),
+        request.model_dump(exclude_defaults=True),
+    )
+    for name in FIXED_BY_RESUME:
+        if name in given and given[name] != getattr(first, name):
+            raise LabError(f"Run {run.id} has {name}={getattr(first, name)!r}.", anew)
+    with suppress(UnreachableError):  # its host is gone: go on from what was copied here
+        job = JobView(lab, run.instance, run.folder)
+        if (status := job.status()) and status.active:
+            raise LabError(f"Run {run.id} is still going.", "Wait with get_run, or cancel_run.")
+        job.save()
+    return first.model_copy(update=given), *_read(lab, run)
+
+
+def _what_answers(deployment: Deployment) -> dict[str, Any]:
+    """Not its id: the same deployment on a new machine may finish what a lost one began."""
+    observed, weights = deployment.observed or Observed(), deployment.weights
+    return {
+        "engine": deployment.engine,
+        "version": (observed.version, observed.build),
+        "model": deployment.model,
+        "weights": weights and weights.model_dump(exclude={"path"}),
+        "settings": deployment.settings,
+        "context": observed.context,
+        "address": None if deployment.settings else deployment.address.url,
+    }
+
+
+def _keep(folder: Path, suite: Suite, earlier: list[Answer]) -> None:
+    write_atomically(folder / SUITE_FILE, msgspec.json.encode(suite))
+    if earlier:
+        write_atomically(folder / EARLIER_FILE, msgspec.json.Encoder().encode_lines(earlier))
+
+
+def _read(lab: Lab, run: Run) -> tuple[Suite, list[Marked]]:
+    folder = lab.runs.folder(run)
+    try:
+        suite = msgspec.json.decode((folder.path / SUITE_FILE).read_bytes(), type=Suite)
+        answers = read_answers(folder.path / EARLIER_FILE) + read_answers(folder.answers)
+    except (OSError, msgspec.DecodeError) as error:
+        raise LabError(
+            f"The eval in {folder.path} is damaged: {error}.", "Restore it, or run it again."
+        ) from error
+    return suite, mark_all(suite.questions, answers)

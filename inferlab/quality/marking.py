@@ -1,0 +1,97 @@
+"""From questions and saved answers to marks and a score."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from inferlab.agent.answers import Answer
+from inferlab.core.quality import Mark, Miss, Quality
+from inferlab.quality.bfcl import call_fault, tool_name
+from inferlab.quality.final_answers import number_fault, text_fault
+from inferlab.quality.questions import Question
+
+Z_95 = 1.959964
+SHOWN_CHARS = 200
+
+
+class Marked(NamedTuple):
+    question: Question
+    answer: Answer
+    mark: Mark
+    why: str
+
+
+def mark_all(questions: Iterable[Question], answers: Iterable[Answer]) -> list[Marked]:
+    """In the suite's order, without the unanswered. A later answer replaces an earlier one."""
+    latest = {answer.id: answer for answer in answers}
+    return [
+        Marked(question, answer, *_mark(question, answer))
+        for question in questions
+        if (answer := latest.get(question.id))
+    ]
+
+
+def _mark(question: Question, answer: Answer) -> tuple[Mark, str]:
+    record = answer.record
+    if record.failure not in (None, "overrun"):
+        cause = f"HTTP {record.status}" if record.failure == "http" else record.failure
+        return "errored", f"{cause}: {record.message}"
+    # Whatever number such a reply ends on is part of its working, even if it is the right one.
+    if record.failure or record.finish_reason == "length":
+        return "cut_off", f"it was stopped after {record.output_tokens} tokens"
+    if question.function:
+        fault = call_fault(answer.calls, question.function, question.accepted[0])
+    else:
+        find_fault = number_fault if question.kind == "number" else text_fault
+        fault = find_fault(answer.text, question.accepted)
+    return ("wrong", fault) if fault else ("correct", "")
+
+
+def tally(suite: str, sha256: dict[str, str], questions: int, marked: Sequence[Marked]) -> Quality:
+    """An error says nothing about the model, so it is in neither half of the score."""
+    counts = Counter(each.mark for each in marked)
+    correct, scored = counts["correct"], len(marked) - counts["errored"]
+    return Quality(
+        suite=suite,
+        questions=questions,
+        correct=correct,
+        wrong=counts["wrong"],
+        cut_off=counts["cut_off"],
+        errored=counts["errored"],
+        unanswered=questions - len(marked),
+        score=round(correct / scored, 6) if scored else None,
+        score_ci=wilson(correct, scored) if scored else None,
+        data_sha256=sha256,
+    )
+
+
+def wilson(successes: int, trials: int) -> list[float]:
+    """The 95% interval of a share. Unlike the normal one, it has a width at 0 and at 1."""
+    z2 = Z_95**2
+    centre = (successes + z2 / 2) / (trials + z2)
+    margin = Z_95 * math.sqrt(successes * (trials - successes) / trials + z2 / 4) / (trials + z2)
+    return [round(max(0.0, centre - margin), 4), round(centre + margin, 4)]
+
+
+def as_miss(marked: Marked) -> Miss:
+    question, answer = marked.question, marked.answer
+    reply = " ".join([answer.text, *(f"{c.name}({c.arguments})" for c in answer.calls)]).strip()
+    if question.function:
+        expected = f"{tool_name(question.function)} {json.dumps(question.accepted[0])}"
+    else:
+        expected = " or ".join(question.accepted)
+    return Miss(
+        id=question.id,
+        line=question.line,
+        mark=marked.mark,
+        question=_start(question.text),
+        expected=_start(expected),
+        why=_start(marked.why),
+        reply_end="..." * (len(reply) > SHOWN_CHARS) + reply[-SHOWN_CHARS:],
+    )
+
+
+def _start(text: str) -> str:
+    return text[:SHOWN_CHARS] + "..." * (len(text) > SHOWN_CHARS)

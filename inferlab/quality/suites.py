@@ -1,0 +1,131 @@
+"""Where a suite's questions come from: a pinned download, the user's copy, or the user's file."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from inferlab.agent.jobs import Fetch
+from inferlab.core.errors import LabError
+from inferlab.quality import bfcl
+from inferlab.quality.question_files import json_rows, read_questions
+from inferlab.quality.questions import Question, with_ids
+from inferlab.workloads.tables import bad_line
+
+GITHUB = "https://raw.githubusercontent.com"
+_GSM8K = "openai/grade-school-math/3101c7d5072418e28b9008a6636bde82a006892c/grade_school_math/data"
+_BFCL = (
+    "ShishirPatil/gorilla/6ea57973c7a6097fd7c5915698c54c17c5b1b6c8"
+    "/berkeley-function-call-leaderboard/bfcl_eval/data"
+)
+
+
+@dataclass(frozen=True)
+class Published:
+    folder: str
+    name: str
+    size: int
+    sha256: str
+    flat_name: str | None = None  # where a suite's files were saved side by side
+
+    @property
+    def url(self) -> str:
+        return f"{GITHUB}/{self.folder}/{self.name}"
+
+
+SUITES = {
+    "gsm8k": [
+        Published(
+            _GSM8K,
+            "test.jsonl",
+            749_738,
+            "3730d312f6e3440559ace48831e51066acaca737f6eabec99bccb9e4b3c39d14",
+        )
+    ],
+    "bfcl": [
+        Published(
+            _BFCL,
+            "BFCL_v4_simple_python.json",
+            283_274,
+            "82dd63ba502eb2520c6b5d1d9a5c4b590e03ff261565175561f6228a367d1991",
+        ),
+        Published(
+            _BFCL,
+            "possible_answer/BFCL_v4_simple_python.json",
+            63_627,
+            "90cd5bc653690ee8e459b5b3f3fc9458606f7f3fcbf795bb51b7dc581f8c86dc",
+            flat_name="BFCL_v4_simple_python.possible_answer.json",
+        ),
+    ],
+}
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    questions: list[Question]
+    sha256: dict[str, str]  # by file
+
+
+def load(suite: str, data_dir: str | None, cache: Path) -> Suite:
+    folder = _path(data_dir) if data_dir else None
+    if files := SUITES.get(name := suite.strip().lower()):
+        paths = {
+            file.name: _find(file, folder, name) if folder else _download(file, cache)
+            for file in files
+        }
+        first, *rest = paths.values()
+        questions = list(_bfcl_questions(first, *rest)) if rest else read_questions(first)
+    else:
+        path = (folder or Path()) / _path(suite)
+        name, paths, questions = path.name, {path.name: path}, read_questions(path)
+    hashes = {file: hashlib.sha256(path.read_bytes()).hexdigest() for file, path in paths.items()}
+    return Suite(name, with_ids(questions), hashes)
+
+
+def _path(text: str) -> Path:
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (pathlib raises on an unknown user)
+
+
+def _find(file: Published, folder: Path, suite: str) -> Path:
+    for place in (folder, folder / suite):
+        for name in filter(None, (file.name, file.flat_name)):
+            if (place / name).is_file():
+                return place / name
+    raise LabError(
+        f"There is no {file.name} in {folder.absolute()}.",
+        f"Save {file.url} there, or leave data_dir out to download it.",
+    )
+
+
+def _download(file: Published, cache: Path) -> Path:
+    from inferlab.agent.deploy.fetch import fetch
+
+    path = cache / "suites" / file.sha256 / Path(file.name).name
+    if path.exists():
+        return path
+    by_hand = f"Save {file.url} as {file.name} in a folder, and give that folder as data_dir."
+    for variable in ("INFERLAB_OFFLINE", "HF_HUB_OFFLINE"):
+        if os.environ.get(variable, "").lower() not in ("", "0", "false"):
+            raise LabError(f"{file.name} is not in the cache, and {variable} is set.", by_hand)
+    try:
+        fetch(Fetch("download", file.url, str(path), file.size, file.sha256), lambda *_: None)
+    except LabError as error:
+        raise LabError(error.cause, by_hand) from error
+    return path
+
+
+def _bfcl_questions(questions: Path, keys: Path) -> Iterator[Question]:
+    by_id = {row.get("id"): row for _, row in json_rows(keys) if isinstance(row, dict)}
+    for line, row in json_rows(questions):
+        try:
+            (function,), ((message,),) = row["function"], row["question"]
+            key = by_id[row["id"]]["ground_truth"][0][function["name"]]
+            bfcl.as_tool(function)
+            for parameter in function["parameters"]["properties"].values():
+                bfcl.PYTHON_TYPES[parameter["type"]]
+            yield Question(line, str(message["content"]), "call", [dict(key)], function)
+        except (LookupError, TypeError, ValueError, AttributeError):
+            cause = f"this is not a simple BFCL question with an answer in {keys}."
+            raise bad_line(questions, line, cause, "Save both files again.") from None

@@ -1,0 +1,60 @@
+"""A row for each level, and one for a run that has none, such as an eval."""
+
+import csv
+import io
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from inferlab.core.comparison import Subject
+from inferlab.core.results import Level
+from inferlab.report.document import Material
+from inferlab.report.words import one_line
+
+_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # and their full-width forms
+_NOT_FIGURES = {"misses", "misses_left_off", "data_sha256"}
+
+
+def render(material: Material) -> str:
+    rows = [dict(_flat(row)) for subject in material.subjects for row in _rows(subject)]
+    file = io.StringIO()
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    # Text is always quoted, for spreadsheets that split on semicolons.
+    writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+    for row in (columns, *([row.get(name) for name in columns] for row in rows)):
+        writer.writerow(map(_inert, row))
+    return file.getvalue()
+
+
+def _rows(subject: Subject) -> Iterator[dict[str, Any]]:
+    result = subject.result
+    about = {
+        "run": " ".join(subject.ids),
+        "label": subject.label,
+        **result.model_dump(include={"state", "kind", "instance", "engine", "model", "started_at"}),
+        "usd_per_hour": subject.run.instance.usd_per_hour,
+        "findings": [finding.code for finding in result.findings],
+    }
+    for level in result.levels:
+        # Every field, so that the columns do not depend on what happened to be known.
+        yield about | {name: getattr(level, name) for name in Level.model_fields}
+    if result.quality:
+        yield about | {name: value for name, value in result.quality if name not in _NOT_FIGURES}
+    elif not result.levels:
+        yield about
+
+
+def _flat(row: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in row.items():
+        if name.endswith("_ci"):
+            yield from zip((f"{name}_low", f"{name}_high"), value or (None, None), strict=True)
+        elif name in ("engine_counters", "platform"):
+            yield from _flat(dict(value or {}), f"{name}_")
+        else:
+            yield prefix + name, " ".join(value) if isinstance(value, list) else value
+
+
+def _inert(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    text = one_line(value)
+    return f"'{text}" if text.startswith(_FORMULA_STARTS) else text

@@ -1,0 +1,34 @@
+"""The report's words and tables, to paste into a README or a pull request."""
+
+import re
+
+from inferlab.report.document import Material
+from inferlab.report.outline import outline
+from inferlab.report.templating import fill
+from inferlab.report.words import one_line
+
+_MARKUP = re.compile(
+    r"[\\`*\[\]<>|&~#$]"
+    r"|(?<![^\W_])_|_(?![^\W_])"  # within a word, it is no emphasis
+    r"|^[-+=]|:(?=//)|(?<=\bwww)\."  # a list, a rule, or a bare link
+)
+_NUMBERED = re.compile(r"^(\d+)([.)])(?= |$)")
+
+
+class Verbatim(str):
+    """Markdown of our own making."""
+
+
+def render(material: Material) -> str:
+    return fill("report.md", _escaped, document=outline(material), fenced=_fenced)
+
+
+def _escaped(value: object) -> str:
+    if isinstance(value, Verbatim):
+        return value
+    return _NUMBERED.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", one_line(str(value))))
+
+
+def _fenced(code: str) -> Verbatim:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
+    return Verbatim(f"{fence}sh\n{code}\n{fence}")

@@ -1,0 +1,101 @@
+"""A report before it has a format. All its text is plain, and each format escapes it."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, TypeVar
+
+from inferlab.core.comparison import Comparison, Subject
+from inferlab.core.reports import ChartName
+from inferlab.core.results import StageTime
+from inferlab.report.words import UNKNOWN, cell
+
+T = TypeVar("T")
+
+Stages = Mapping[str, Sequence[StageTime]]  # of each deployment's install, by its id
+
+
+@dataclass(frozen=True)
+class Material:
+    """What a report is made from."""
+
+    subjects: Sequence[Subject]
+    comparison: Comparison | None
+    stages: Stages
+    title: str | None
+    notes: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Text:
+    kind: ClassVar = "text"
+    text: str
+    role: str = "plain"  # or answer, heading or aside
+
+
+@dataclass(frozen=True)
+class Point:
+    text: str
+    lead: str = ""
+    aside: str = ""
+
+
+@dataclass(frozen=True)
+class Points:
+    kind: ClassVar = "points"
+    points: list[Point]
+
+
+@dataclass(frozen=True)
+class Card:
+    label: str
+    value: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Cards:
+    kind: ClassVar = "cards"
+    cards: list[Card]
+
+
+@dataclass(frozen=True)
+class Table:
+    kind: ClassVar = "table"
+    headers: list[str]
+    rows: list[list[str]]
+    figures_from: int | None = 1  # the first column of figures; None if all are words
+
+
+@dataclass(frozen=True)
+class Charts:
+    kind: ClassVar = "charts"
+    names: tuple[ChartName, ...]
+
+
+@dataclass(frozen=True)
+class Commands:
+    kind: ClassVar = "commands"
+    text: str
+
+
+Block = Text | Points | Cards | Table | Charts | Commands
+
+
+@dataclass(frozen=True)
+class Document:
+    title: str
+    byline: str
+    sections: dict[str, list[Block]] = field(default_factory=dict)
+
+
+def tabulate(
+    items: Iterable[T], columns: Mapping[str, Callable[[T], object]], figures_from: int | None = 1
+) -> Table:
+    """A row for each item. A column of which nothing is known is left out."""
+    items = list(items)
+    cells = {header: [cell(read(item)) for item in items] for header, read in columns.items()}
+    kept = [header for header, column in cells.items() if set(column) - {UNKNOWN, ""}]
+    if figures_from is not None:
+        figures_from = sum(header in kept for header in list(columns)[:figures_from])
+    rows = [[cells[header][row] for header in kept] for row in range(len(items))]
+    return Table(kept, rows, figures_from)

@@ -1,0 +1,121 @@
+"""The shell commands that make the same runs again."""
+
+import json
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from pydantic import BaseModel
+
+from inferlab.core.nouns import Deployment, Instance, Run
+from inferlab.core.quality import EvalRequest
+from inferlab.core.scale_out import ScaleOutTest
+from inferlab.core.workload import CapacityWorkload, SweepWorkload
+
+WIDTH = 92
+_MEASUREMENTS: dict[str, tuple[str, type[BaseModel]]] = {
+    "sweep": ("sweep", SweepWorkload),
+    "capacity": ("capacity", CapacityWorkload),
+    "scale_out": ("scale-out", ScaleOutTest),
+    "eval": ("eval", EvalRequest),
+}
+_HOME = re.compile(r'(?:^|(?<=["=]))~(?=/)')  # a report has it in place of the home folder
+
+Option = tuple[str, ...]  # a flag, and its value if it has one
+
+
+def script(runs: Sequence[Run]) -> str:
+    by_instance: dict[str, list[Run]] = {}
+    for run in sorted(runs, key=lambda run: run.created_at):
+        by_instance.setdefault(run.instance.id, []).append(run)
+    groups = ["\n".join(_on_one_instance(each)) for each in by_instance.values()]
+    return "\n\n".join([*groups, "inferlab runs  # give the new ids to `inferlab report`"])
+
+
+def _on_one_instance(runs: Sequence[Run]) -> Iterator[str]:
+    instance, deployed = runs[0].instance, None
+    here = instance.provider in ("local", "endpoint")
+    for run in runs:
+        deployment = run.deployment
+        if instance.provider == "endpoint" and not deployed:
+            yield _command(["attach", instance.name, deployment.address.url], _server(run))
+        elif not deployed:
+            yield _command(
+                ["create", instance.name], [*_engine(deployment), *_site(instance)], here
+            )
+        elif deployment.id != deployed:
+            yield _command(["deploy", instance.name], _engine(deployment), here)
+        deployed = deployment.id
+        yield _measurement(run)
+    yield _command(["terminate", instance.name], [])
+
+
+def _server(run: Run) -> list[Option]:
+    address = run.deployment.address
+    given = {
+        "engine": run.deployment.engine,
+        "model": run.deployment.model,
+        "api_key_env": address.api_key_env,
+        "ca_file": address.ca_file,
+        "usd_per_hour": run.instance.usd_per_hour,
+    }
+    headers = [("--header-env", f"{name}={var}") for name, var in address.headers_env.items()]
+    return [*_options(given), *headers]
+
+
+def _engine(deployment: Deployment) -> list[Option]:
+    settings = deployment.settings.asked() if deployment.settings else {}
+    named = {name: settings.pop(name, None) for name in ("slots", "context")}
+    others = [
+        ("--set", f"{name}={value if isinstance(value, str) else json.dumps(value)}")
+        for name, value in settings.items()
+    ]
+    return [*_options({"engine": deployment.engine, "model": deployment.model} | named), *others]
+
+
+def _site(instance: Instance) -> list[Option]:
+    if instance.rental is None:
+        return _options({"host": instance.host, "usd_per_hour": instance.usd_per_hour})
+    order = instance.order.model_dump(exclude_defaults=True)
+    where = {"provider": instance.provider, "instance_type": instance.instance_type}
+    return _options(where | order)
+
+
+def _measurement(run: Run) -> str:
+    command, model = _MEASUREMENTS[run.kind]
+    changed = {
+        name: run.workload[name]
+        for name, field in model.model_fields.items()
+        if run.workload.get(name, field.default) != field.default and name != "resume"
+    }
+    return _command([command, run.instance.name], _options(changed))
+
+
+def _options(given: Mapping[str, Any]) -> list[Option]:
+    options: list[Option] = []
+    for name, value in given.items():
+        flag = f"--{name.replace('_', '-')}"
+        if value is True:
+            options.append((flag,))
+        elif isinstance(value, list):
+            options.append((flag, ",".join(map(str, value))))
+        elif value is not None:
+            options.append((flag, str(value)))
+    return options
+
+
+def _command(words: Sequence[str], options: Sequence[Option], here: bool = True) -> str:
+    """`here` says that its paths are this machine's, whose home the shell knows."""
+    lines = [shlex.join(["inferlab", *words])]
+    for option in options:
+        text = " ".join(_with_home(word) if here else shlex.quote(word) for word in option)
+        if len(lines[-1]) + len(text) < WIDTH:
+            lines[-1] += f" {text}"
+        else:
+            lines.append(f"  {text}")
+    return " \\\n".join(lines)
+
+
+def _with_home(word: str) -> str:
+    return '"$HOME"'.join(part and shlex.quote(part) for part in _HOME.split(word)) or "''"

@@ -1,0 +1,45 @@
+"""The look that all charts share."""
+
+from typing import Any
+
+from inferlab.report.words import one_line
+
+# Okabe and Ito's palette for colour-blind readers, less the yellow, which is faint on white.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#333333")
+MARKERS = "osD^vPX*"  # one more than the colours, so that a pair repeats only after 56 runs
+HATCHES = ("", "////", "....", "\\\\\\\\", "xxxx", "----")
+DASHES = ("-", "--", ":", "-.")
+INK, MUTED, FAINT = "#1c2430", "#566173", "#e3e7ed"
+LONGEST_LABEL = 44
+
+SETTINGS: dict[Any, Any] = {
+    "text.parse_math": False,  # a name may hold dollar signs
+    "text.color": INK,
+    "font.size": 9.5,
+    "axes.titlesize": 11,
+    "axes.titleweight": "bold",
+    "axes.titlelocation": "left",
+    "axes.labelcolor": MUTED,
+    "axes.edgecolor": MUTED,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": FAINT,
+    "xtick.color": MUTED,
+    "ytick.color": MUTED,
+    "lines.linewidth": 1.6,
+    "lines.markersize": 5.5,
+    "hatch.linewidth": 0.5,
+    "legend.frameon": False,
+    "legend.fontsize": 9,
+    "svg.hashsalt": "inferlab",  # the same runs give the same bytes
+}
+
+
+def label(text: str) -> str:
+    """Cut in the middle, because labels that begin alike differ at the end."""
+    text, half = one_line(text), LONGEST_LABEL // 2
+    if len(text) > LONGEST_LABEL:
+        text = f"{text[: half - 1]}\N{HORIZONTAL ELLIPSIS}{text[-half:]}"
+    return f" {text}" if text.startswith("_") else text  # matplotlib hides such a label

@@ -1,0 +1,69 @@
+"""How figures and users' text are spelt, in charts and documents alike."""
+
+import re
+from collections.abc import Sequence
+
+UNKNOWN = "\N{EN DASH}"
+# Terminal colours, control characters, and marks that reorder the text around them.
+_UNPRINTABLE = re.compile(
+    r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub("", text)
+
+
+def one_line(text: str) -> str:
+    return " ".join(printable(text).split())
+
+
+def figure(value: float) -> str:
+    """Three significant digits, or all of a whole number's."""
+    if isinstance(value, int) or abs(value) >= 99.95 or value == 0:
+        return f"{value:,.0f}"
+    return f"{value:#.3g}"
+
+
+def cell(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int | float):
+        return figure(value)
+    if isinstance(value, dict):
+        return ", ".join(f"{name}: {cell(inner)}" for name, inner in value.items()) or "none"
+    if isinstance(value, list | tuple):
+        return ", ".join(map(cell, value)) or "none"
+    return UNKNOWN if value is None else one_line(str(value))
+
+
+def spaced(name: str) -> str:
+    return name.replace("_", " ")
+
+
+def load(users: int | None, rate: float | None) -> str:
+    if users is not None:
+        return f"{users:,} user{'s' * (users != 1)}"
+    return "the load sent" if rate is None else f"{rate:g} req/s"
+
+
+def listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:]}."
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:,.2f}" if amount >= 1 or amount == round(amount, 2) else f"${amount:.3g}"
+
+
+def with_interval(value: float | None, interval: Sequence[float] | None) -> str:
+    if value is None or not interval:
+        return cell(value)
+    return f"{figure(value)} ({figure(max(interval[0], 0))}\N{EN DASH}{figure(interval[1])})"
+
+
+def percent(share: float | None) -> str:
+    return UNKNOWN if share is None else f"{share:.1%}"

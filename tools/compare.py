@@ -1,0 +1,31 @@
+"""The tool that sets runs side by side."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from inferlab.core.comparison import DEFAULT_METRIC, Comparison
+
+from .toolset import Call, Toolset
+
+MOST_RUNS = 24
+
+tools = Toolset()
+
+
+@tools(read_only=True)
+def compare_runs(
+    call: Call,
+    runs: Annotated[list[str], Field(max_length=MOST_RUNS, description="Run ids.")],
+    metric: Annotated[str, Field(description="A level's field.")] = DEFAULT_METRIC,
+    baseline: Annotated[str | None, Field(description="Default: first run.")] = None,
+    group_by: Annotated[str | None, Field(description="Such as host, gpu.")] = None,
+    max_ttft_ms: Annotated[float | None, Field(description="p95 target.")] = None,
+    max_tpot_ms: Annotated[float | None, Field(description="p95 target.")] = None,
+) -> Comparison:
+    """What differs between sweeps or evals, who wins each level, and what to run. Report the
+    differences first."""
+    from inferlab.lab import compare
+
+    subjects = compare.load(call.lab, runs)
+    return compare.compare(subjects, metric, baseline, group_by, max_ttft_ms, max_tpot_ms)
