@@ -5,10 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from inferlab.cli.render import body, prose, say, table
 from inferlab.cli.runner import command, waiting
 from inferlab.core.quality import EvalRequest
-from inferlab.core.results import Result
+from inferlab.core.results import Result, RunResult
 from inferlab.lab import evals, runs
 from inferlab.lab.lab import Lab
 
@@ -43,12 +42,11 @@ def misses(
     return result
 
 
-@body.register
-def _eval(result: evals.EvalResult) -> None:
-    quality = result.quality
-    assert quality
-    state = result.progress or result.state
-    say(f"Run {result.run}: {state}, {result.engine}, {result.model}", "bold")
+def show_eval(result: RunResult) -> None:
+    from inferlab.cli.render import prose, say, table
+
+    if (quality := result.quality) is None:
+        return
     counts = ["questions", "correct", "wrong", "cut_off", "errored"]
     counts += ["unanswered"] * bool(quality.unanswered)
     score = None if quality.score is None else f"{quality.score:.1%}"
@@ -63,7 +61,5 @@ def _eval(result: evals.EvalResult) -> None:
         for label, text in shown.items():
             say(f"  {label}: {' '.join(text.split())}")
     if quality.misses_left_off:
-        say(f"{quality.misses_left_off} other misses: inferlab misses {result.run}", "dim")
-    if result.error:
-        say(result.error)
-    say(f"Records: {result.folder}", "dim")
+        total = len(quality.misses) + quality.misses_left_off
+        say(f"{len(quality.misses)} of {total} misses. See: inferlab misses {result.run}", "dim")

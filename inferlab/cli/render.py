@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from inferlab.cli import compare, scale_out
+from inferlab.cli import compare, quality, scale_out
 from inferlab.cli.runner import for_people
 from inferlab.core import results
 from inferlab.core.comparison import Comparison, Gate
@@ -215,6 +215,7 @@ def _run(result: results.RunResult) -> None:
         )
     elif result.saturation_users:
         say(f"Throughput stops rising at {result.saturation_users} at once.")
+    quality.show_eval(result)
     scale_out.show_platform(result)
     for text in filter(None, [result.error, result.log_tail]):
         say(text)

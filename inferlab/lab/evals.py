@@ -38,10 +38,6 @@ MISSES_BYTES = 3500
 FIXED_BY_RESUME = ("suite", "limit", "output_tokens", "thinking")
 
 
-class EvalResult(RunResult):
-    """A run whose `quality` is set."""
-
-
 def start(lab: Lab, instance_name: str, request: EvalRequest) -> str:
     """Returns the run's id. The run then goes on by itself."""
     snapshot = ready(lab, instance_name)
@@ -107,7 +103,7 @@ def marks(lab: Lab, run: Run) -> dict[str, Mark]:
 
 def result(
     lab: Lab, run: Run, row: RunRow, status: Status | None, unreachable: list[Finding]
-) -> EvalResult:
+) -> RunResult:
     request, calibration = EvalRequest.model_validate(run.workload), lab.runs.calibration(run)
     suite, marked = _read(lab, run)
     quality = tally(suite.name, suite.sha256, len(suite.questions), marked)
@@ -115,7 +111,7 @@ def result(
     found = [*unreachable, *findings.about_replies(marked, request), *run.findings]
     if row.state != "running":
         found += findings.about_gaps(quality, marked, resume)
-    shown = EvalResult(
+    shown = RunResult(
         **dict(row),
         levels=[],
         saturation_users=None,
