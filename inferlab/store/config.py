@@ -14,7 +14,7 @@ from inferlab.core.settings import VARIABLE_NAME, Input
 from inferlab.core.text_files import read_text
 
 KEY_PREFIX = "INFERLAB_KEY_"
-LISTS = ("allowed_env", "allowed_binaries")
+LISTS = ("allowed_env", "allowed_binaries", "allowed_ray_addresses")
 KEYS = (*LISTS, "allow_remote_code", "engines", "budget_usd", "aws", "gcp")
 
 Table = TypeVar("Table", bound=Input)
@@ -42,6 +42,7 @@ class AwsConfig(Input):
     """[aws]. What is left out is what `inferlab setup aws` makes."""
 
     region: str | None = None
+    regions: list[str] = []  # all that have been set up, which is where audits look
     # These three belong to `region`.
     subnets: list[str] = []
     security_group: str | None = None
@@ -55,6 +56,7 @@ class GcpConfig(Input):
     """[gcp], for Cloud Run."""
 
     project: str | None = None
+    earlier_projects: list[str] = []  # that setup has replaced, where audits still look
     region: str = "us-central1"
     service_account: str | None = None  # that services run as
     hf_token_secret: str | None = None  # its name in Secret Manager
@@ -74,6 +76,7 @@ class Config:
     budget_usd: float = 0.0
     aws: AwsConfig | None = None
     gcp: GcpConfig | None = None
+    allowed_ray_addresses: tuple[str, ...] = ()
 
     def check_variable(self, name: str) -> None:
         """Refuse a variable that a prompt could use to send some other secret to a URL."""
@@ -96,6 +99,14 @@ class Config:
                 f"The user can add it to allowed_binaries = [...] in {self.path}.",
             )
 
+    def check_ray_address(self, address: str) -> None:
+        if address not in self.allowed_ray_addresses:
+            raise LabError(
+                f"The Ray cluster {address} is not listed in config.toml. A cluster is given the "
+                "prompts and the engine's key, and can run code on this machine.",
+                f'The user can add allowed_ray_addresses = ["{address}"] to {self.path}.',
+            )
+
     def check_remote_code(self, flag: str) -> None:
         if not self.allow_remote_code:
             raise LabError(
@@ -115,7 +126,7 @@ def load_config(path: Path) -> Config:
         # A near miss is a typo. Any other key may belong to a newer version.
         if key not in KEYS and difflib.get_close_matches(key.lower(), KEYS, cutoff=0.8):
             raise unknown(f"key in {path}", key, KEYS)
-    variables, binaries = (_strings(path, key, found.get(key, [])) for key in LISTS)
+    variables, binaries, clusters = (_strings(path, key, found.get(key, [])) for key in LISTS)
     engines = _engines(path, found.get("engines", {}))
     return Config(
         path,
@@ -126,6 +137,7 @@ def load_config(path: Path) -> Config:
         _budget(path, found.get("budget_usd", 0)),
         _table(path, "aws", AwsConfig, found["aws"]) if "aws" in found else None,
         _table(path, "gcp", GcpConfig, found["gcp"]) if "gcp" in found else None,
+        clusters,
     )
 
 
