@@ -20,6 +20,15 @@ class Answer(Schema, frozen=True):
     calls: list[ToolCall]
     record: Record
 
+    @property
+    def error(self) -> str | None:
+        """Why the request failed. A reply that we stopped for its length is cut off, not failed."""
+        record = self.record
+        if record.failure in (None, "overrun"):
+            return None
+        cause = f"HTTP {record.status}" if record.failure == "http" else record.failure
+        return f"{cause}: {record.message}"
+
 
 def read_answers(path: Path) -> list[Answer]:
     """A line that is still being written, or that a crash cut, is a question not yet answered."""

@@ -79,8 +79,9 @@ class Asker:
         finally:
             write_atomically(self._folder.calibration, msgspec.json.encode(self._calibrator.result))
         if self._errors and (self._waiting or len(self._errors) == self._ended):
+            which = f"{len(self._errors)} requests in a row" if self._waiting else "Every request"
             raise LabError(
-                f"{len(self._errors)} in a row failed, the last with {self._errors[-1]}.",
+                f"{which} failed, the last with {self._errors[-1]}.",
                 "See the findings. The answers so far are kept.",
             )
 
@@ -89,13 +90,11 @@ class Asker:
             answer = await self._answer(self._waiting.popleft())
             file.write(msgspec.json.encode(answer) + b"\n")
             file.flush()
-            record = answer.record
-            if record.failure in (None, "overrun"):
-                self._errors, self._most_errors = [], MOST_ERRORS_IN_A_ROW
-            else:
-                status = f"HTTP {record.status}" if record.failure == "http" else record.failure
-                self._errors.append(f"{status}: {record.message}".rstrip("."))
+            if answer.error:
+                self._errors.append(answer.error.rstrip("."))
                 self._draining |= len(self._errors) >= self._most_errors
+            else:
+                self._errors, self._most_errors = [], MOST_ERRORS_IN_A_ROW
             self._ended += 1
             total = len(self._job.asks)
             step = max(1, total // PROGRESS_STEPS)  # each new wording is a write, and a line shown
@@ -124,7 +123,7 @@ class Asker:
         }
 
     async def _send(self, ask: Ask) -> Answer:
-        job, safe = self._job, self._route.safe
+        job, safe = self._job, self._safe
         cap, fields = self._dialect()
         maker = RequestMaker(self._route, job.body, Prompts(cycle=[Prompt(ask.messages)], seed=0))
         maker.speak(cap, fields | ({"tools": ask.tools} if ask.tools else {}))
@@ -135,6 +134,11 @@ class Asker:
         record.least_input_tokens = request.least_input_tokens
         calls = [ToolCall(safe(call.name), safe(call.arguments)) for call in stream.calls]
         return Answer(ask.id, safe("".join(stream.text or ())), calls, record)
+
+    def _safe(self, text: str) -> str:
+        """A server that escapes its text can send the halves of an emoji in two events."""
+        whole = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        return self._route.safe(whole)
 
 
 class CallStream(ChatStream):

@@ -1,6 +1,5 @@
 """`inferlab eval` and `inferlab misses`."""
 
-import math
 from typing import Annotated
 
 from typer import Argument, Option
@@ -34,11 +33,12 @@ def misses(
     run: Annotated[str, Argument(help="The run's id.")],
     limit: Annotated[int, Option(min=1, help="At most.")] = 20,
     offset: Annotated[int, Option(min=0, help="Misses to skip.")] = 0,
+    full: Annotated[bool, Option("--full", help="Whole questions and replies.")] = False,
 ) -> Result:
     """Show the questions that an eval got wrong, cut off or failed on."""
     with waiting(detach=True) as wait:
         result = runs.get(lab, wait, run)
-    evals.page_misses(lab, result, offset, limit, room=math.inf)
+    evals.list_misses(lab, result, offset, limit, full)
     return result
 
 

@@ -17,8 +17,8 @@ class EvalRequest(Flat):
     )
     limit: int | None = Field(default=None, ge=1, description="Only the first N questions.")
     data_dir: str | None = Field(default=None, description="Has the suite's files: no download.")
-    output_tokens: int = Field(
-        default=1024, ge=1, le=limits.MAX_OUTPUT_TOKENS, description="Longest reply."
+    output_tokens: int | None = Field(
+        default=None, ge=1, le=limits.MAX_OUTPUT_TOKENS, description="Longest reply."
     )
     thinking: bool = Field(default=False, description="Let a reasoning model think.")
     concurrency: int | None = Field(
@@ -32,7 +32,7 @@ class EvalRequest(Flat):
 
 class Miss(Value):
     id: str
-    line: int
+    line: int  # of the question, in its file
     mark: Mark
     question: str
     expected: str

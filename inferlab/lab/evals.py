@@ -1,5 +1,6 @@
 """Starting an eval, and scoring it from its folder."""
 
+import math
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -25,16 +26,18 @@ from inferlab.lab.lab import ENDPOINT, Lab
 from inferlab.lab.measure import longest_start_s
 from inferlab.lab.snapshots import engine_of, ready
 from inferlab.lab.waiting import describe
-from inferlab.quality import bfcl, findings, suites
-from inferlab.quality.marking import Marked, as_miss, mark_all, tally
+from inferlab.quality import bfcl, findings, misses, suites
+from inferlab.quality.marking import Marked, mark_all, tally
 from inferlab.quality.suites import Suite
 
 SUITE_FILE = "suite.json"
 EARLIER_FILE = "earlier-answers.jsonl"  # of the run that this one resumes
 UNKNOWN_SLOTS = 4
 MOST_AT_ONCE = 256  # by default: each is a connection, and a host may allow only 1,024 files
+REPLY_TOKENS = 1024
+THINKING_TOKENS = 8192
 FIRST_MISSES = 3
-MISSES_BYTES = 3500
+RESULT_BYTES = 7300  # of a reply's 8,000: the rest is for what bills, and for the next step
 FIXED_BY_RESUME = ("suite", "limit", "output_tokens", "thinking")
 
 
@@ -53,7 +56,7 @@ def start(lab: Lab, instance_name: str, request: EvalRequest) -> str:
     else:
         whole = suites.load(request.suite, request.data_dir, lab.cache)
         suite = Suite(whole.name, whole.questions[: request.limit], whole.sha256)
-    _check_room(request, observed)
+    output_tokens = _reply_room(request, observed)
     slots = observed.slots or (deployment.settings.slots if deployment.settings else UNKNOWN_SLOTS)
     concurrency = request.concurrency or min(slots, MOST_AT_ONCE)
     service = lab.services(instance)
@@ -68,7 +71,7 @@ def start(lab: Lab, instance_name: str, request: EvalRequest) -> str:
             deployment.served_model, temperature=0.0, fixed=False, thinking=request.thinking
         ),
         asks=[q.ask([bfcl.as_tool(q.function)] if q.function else []) for q in to_ask],
-        output_tokens=request.output_tokens,
+        output_tokens=output_tokens,
         concurrency=concurrency,
         timeout_s=request.timeout_s,
         wake_s=longest_start_s(instance) if service else 0.0,
@@ -80,7 +83,8 @@ def start(lab: Lab, instance_name: str, request: EvalRequest) -> str:
         kind="eval",
         instance=instance,
         deployment=deployment,
-        workload=request.model_dump(mode="json") | {"concurrency": concurrency},
+        workload=request.model_dump(mode="json")
+        | {"concurrency": concurrency, "output_tokens": output_tokens, "resume": None},
         load_host={"label": host.label, **msgspec.to_builtins(host.ask(ReadFacts()))},
         findings=list(findings.about_data(suite.name, suite.sha256)),
     )
@@ -109,7 +113,8 @@ def result(
     quality = tally(suite.name, suite.sha256, len(suite.questions), marked)
     resume = f"Finish it by giving resume={run.id!r} to run_quality_eval."
     found = [*unreachable, *findings.about_replies(marked, request), *run.findings]
-    if row.state != "running":
+    found += findings.about_dialect(calibration.refused_fields)
+    if row.state != "running" and "tools_unsupported" not in {each.code for each in found}:
         found += findings.about_gaps(quality, marked, resume)
     shown = RunResult(
         **dict(row),
@@ -130,7 +135,10 @@ def result(
         ),
         folder=str(lab.runs.folder(run).path),
     )
-    _page(shown, marked, 0, FIRST_MISSES, MISSES_BYTES)
+    # A failed run needs the room for its error and its engine's log.
+    _page(
+        shown, marked, 0, 0 if row.state == "failed" else FIRST_MISSES, misses.BRIEF, RESULT_BYTES
+    )
     if row.state == "running":
         shown.progress = describe(status or Status())[0]
         shown.next_step = "The run goes on by itself. Wait for it with get_run."
@@ -146,35 +154,62 @@ def result(
     return shown
 
 
-def page_misses(
-    lab: Lab, shown: RunResult, offset: int, limit: int | None, room: float = MISSES_BYTES
-) -> None:
-    """Replace the misses in `shown`. A page also ends where it has used `room` bytes."""
-    if shown.quality is None:
-        raise LabError(f"Run {shown.run} is not an eval.", "list_runs shows each run's kind.")
-    _page(shown, _read(lab, lab.runs.get(shown.run))[1], offset, limit, room)
+def page_misses(lab: Lab, shown: RunResult, offset: int, limit: int | None) -> None:
+    """Replace the misses in `shown` with as many as fit a tool's reply. One alone is uncut."""
+    if shown.kind == "imported":  # it has no answers: only the misses that its file showed
+        return
+    most_chars = misses.WHOLE if limit == 1 else misses.BRIEF
+    if after := _page(shown, _marked(lab, shown), offset, limit, most_chars, RESULT_BYTES):
+        shown.next_step = f"{shown.next_step} For more misses, give get_run offset={after}."
+
+
+def list_misses(lab: Lab, shown: RunResult, offset: int, limit: int, whole: bool) -> None:
+    """The same for a terminal, which has room for any number."""
+    most_chars = misses.WHOLE if whole else misses.BRIEF
+    after = _page(shown, _marked(lab, shown), offset, limit, most_chars, math.inf)
+    shown.next_step = f"The next page: --offset {after}" if after else None
+
+
+def _marked(lab: Lab, shown: RunResult) -> list[Marked]:
+    if shown.kind != "eval":
+        raise _not_an_eval(shown.run)
+    return _read(lab, lab.runs.get(shown.run))[1]
 
 
 def _page(
-    shown: RunResult, marked: list[Marked], offset: int, limit: int | None, room: float
-) -> None:
+    shown: RunResult,
+    marked: list[Marked],
+    offset: int,
+    limit: int | None,
+    most_chars: int,
+    most_bytes: float,
+) -> int | None:
+    """Returns the offset of the next page, if there is one."""
     assert shown.quality
-    misses, page = [each for each in marked if each.mark != "correct"], []
-    for miss in map(as_miss, misses[offset:][:limit]):
-        room -= len(miss.model_dump_json().encode())
-        if room < 0 and page:
-            break
-        page.append(miss)
-    shown.quality.misses, shown.quality.misses_left_off = page, len(misses) - len(page)
+    missed = [each for each in marked if each.mark != "correct"]
+    shown.quality.misses = []
+    room_bytes = most_bytes - len(shown.model_dump_json().encode())
+    page = misses.page(missed[offset:][:limit], most_chars, room_bytes)
+    shown.quality.misses, shown.quality.misses_left_off = page, len(missed) - len(page)
+    return offset + len(page) if offset + len(page) < len(missed) else None
 
 
-def _check_room(request: EvalRequest, observed: Observed) -> None:
+def _not_an_eval(run_id: str) -> LabError:
+    return LabError(f"Run {run_id} is not an eval made here.", "list_runs shows each run's kind.")
+
+
+def _reply_room(request: EvalRequest, observed: Observed) -> int:
+    """By default, half of a small context is left for the question."""
+    if request.output_tokens is None:
+        usual = THINKING_TOKENS if request.thinking else REPLY_TOKENS
+        return min(usual, observed.context // 2) if observed.context else usual
     if observed.context and request.output_tokens >= observed.context:
         raise LabError(
             f"A reply of {request.output_tokens} tokens leaves no room for a question in a "
             f"context of {observed.context}.",
             "Lower output_tokens, or deploy with a larger context.",
         )
+    return request.output_tokens
 
 
 def _resume(
@@ -182,7 +217,7 @@ def _resume(
 ) -> tuple[EvalRequest, Suite, list[Marked]]:
     anew = "Leave resume out to start a new eval."
     if run.kind != "eval":
-        raise LabError(f"Run {run.id} is not an eval.", "list_runs shows each run's kind.")
+        raise _not_an_eval(run.id)
     then, now = _what_answers(run.deployment), _what_answers(deployment)
     if changed := [name for name in now if then[name] != now[name]]:
         raise LabError(
@@ -190,10 +225,8 @@ def _resume(
             "score cannot mix the two.",
             anew,
         )
-    first, given = (
-        EvalRequest.model_validate(run.workload),
-        request.model_dump(exclude_defaults=True),
-    )
+    first = EvalRequest.model_validate(run.workload)
+    given = request.model_dump(exclude_defaults=True)
     for name in FIXED_BY_RESUME:
         if name in given and given[name] != getattr(first, name):
             raise LabError(f"Run {run.id} has {name}={getattr(first, name)!r}.", anew)

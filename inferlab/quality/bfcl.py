@@ -46,6 +46,14 @@ def _json_schema(schema: dict[str, Any]) -> dict[str, Any]:
     return converted
 
 
+def check_markable(function: dict[str, Any], key: dict[str, Any]) -> None:
+    """Raises now what a malformed question would raise once its reply had been paid for."""
+    as_tool(function)
+    types = {parameter["type"] for parameter in function["parameters"]["properties"].values()}
+    if types - PYTHON_TYPES.keys() or not all(isinstance(each, list) for each in key.values()):
+        raise ValueError("an unknown type, or a key without its list of values")
+
+
 def call_fault(
     calls: Sequence[ToolCall], function: dict[str, Any], key: dict[str, list[Any]]
 ) -> str | None:

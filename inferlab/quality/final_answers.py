@@ -2,11 +2,11 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
 _GROUPED = r"[1-9]\d{0,2}(?:,\d{3})+(?!\d)"
-_DIGITS = rf"(?:(?:{_GROUPED}|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)"
+_DIGITS = rf"(?:(?:{_GROUPED}|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)(?:[eE][+-]?\d\d?\b)?"
 # A dash right after a word or a digit is a hyphen or a subtraction, not a sign.
 _NUMBER = re.compile(rf"((?<![\w)])-[$€£]?)?({_DIGITS})(?:/({_DIGITS}))?")
 _WHOLE_NUMBER = re.compile(rf"[$€£+]? ?(?!0\d){_NUMBER.pattern} ?[%€]?")
@@ -14,34 +14,47 @@ _DECIMAL_COMMA = re.compile(r"(-?(?:0|[1-9]\d*)),(\d+)")
 _MARKER = re.compile(
     r"""(?imx)
       (?<!\#) \#{4} (?!\#) (?! [\s*]* (?: step\b | \d+[.)]\ +[^\s\d] ))  # not a Markdown heading
+      (?: [\ *]* (?:final\ )? answer [\ *]* $ )?
     | ^A:
-    | \banswer \** (?: \ is\b :? | \ ?: )
+    | \banswer \** \ ?:
+    | \b (?:the|my|final|correct) \ \** answer \** \ is\b
     | \\boxed (?=\{)
     """
 )
-_LATEX = (
+_ASIDE = re.compile(r"(?<=\S) \([^()]*\)\W*$")
+_THINKING = (  # as Qwen and DeepSeek, Mistral, Gemma and gpt-oss write it
+    ("<think>", "</think>"),
+    ("[THINK]", "[/THINK]"),
+    ("<|channel>thought", "<channel|>"),
+    ("<|channel|>analysis", "<|channel|>final<|message|>"),
+)
+_NOTATION = (
     (r"\{,\}|,\\!", ","),
     (r"\\[dt]?frac\{(\d+)\}\{(\d+)\}", r"\1/\2"),
     (r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]*)\}", r"\1"),
     (r"\\([$%])", r"\1"),
     (r"\\[()\[\]]", " "),
     (r"(?<=\d)(?:\\,|[\u202f\u2009\xa0])(?=\d{3}\b)", ""),
-    ("\u2212", "-"),
+    (r"\u2212|(?<![\w)])\u2013(?=\d)", "-"),
+    (r"</?(?:answer|number)>", " "),  # the prompt's placeholder, which small models copy
 )
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}  # to ASCII
 _WRAPPING = " \t\n*_`\"'<>{}().!“”‘’。"  # noqa: RUF001
 MOST_DIGITS = 100  # a model that is stuck writes thousands, which int() refuses
 
 
-def visible(reply: str) -> str:
+def _visible(reply: str) -> str:
     """Without the thinking, which a server with no reasoning parser leaves in the text."""
-    return reply.rpartition("</think>")[2].partition("<think>")[0].strip()
+    for opening, closing in _THINKING:
+        reply = reply.rpartition(closing)[2].partition(opening)[0]
+    return reply.strip()
 
 
 def final_number(reply: str) -> Fraction | None:
     """The number at the last marker that has one. With no such marker, the reply's last number."""
     text = _plain(reply)
-    for stated in _stated(text):
-        if match := _NUMBER.search(stated.rpartition("=")[2]):
+    for stated in _stated(text, numeric=True):
+        if match := _NUMBER.search(_ASIDE.sub("", stated).rpartition("=")[2]):
             return _value(match)
     matches = list(_NUMBER.finditer(text))
     return _value(matches[-1]) if matches else None
@@ -61,7 +74,7 @@ def number_fault(reply: str, accepted: Sequence[str]) -> str | None:
     if found is not None and found in map(as_number, accepted):
         return None
     # The reply may use a decimal comma, as the user's own file does.
-    stated = next(iter(_stated(_plain(reply))), "").strip(_WRAPPING)
+    stated = next(_stated(_plain(reply), numeric=True), "").strip(_WRAPPING)
     if _DECIMAL_COMMA.fullmatch(stated) and as_number(stated) in map(as_number, accepted):
         return None
     return "it gave no number" if found is None else f"it answered {float(found):.15g}"
@@ -69,8 +82,9 @@ def number_fault(reply: str, accepted: Sequence[str]) -> str | None:
 
 def text_fault(reply: str, accepted: Sequence[str]) -> str | None:
     text, wanted = _plain(reply), [_normal(_plain(each)) for each in accepted]
-    if stated := _stated(text):
-        return None if _normal(stated[0]) in wanted else f"it answered {stated[0]!r}"
+    if stated := next(_stated(text, numeric=False), None):
+        right = _normal(stated) in wanted or _normal(_ASIDE.sub("", stated)) in wanted
+        return None if right else f"it answered {stated!r}"
     ending = _normal(text)
     if any(re.search(rf"(?<![\w-])(?<!not ){re.escape(each)}$", ending) for each in wanted):
         return None
@@ -78,20 +92,20 @@ def text_fault(reply: str, accepted: Sequence[str]) -> str | None:
 
 
 def _plain(text: str) -> str:
-    text = visible(text)
-    for pattern, replacement in _LATEX:
+    text = _visible(text).translate(_FULL_WIDTH)
+    for pattern, replacement in _NOTATION:
         text = re.sub(pattern, replacement, text)
     return text
 
 
-def _stated(text: str) -> list[str]:
+def _stated(text: str, numeric: bool) -> Iterator[str]:
     """What follows each marker, to the end of its line or box. The last comes first."""
-    found = []
-    for marker in _MARKER.finditer(text):
-        rest = text[marker.end() :].lstrip(" \t\n*:").partition("\n")[0]
-        if stated := (rest[1:].partition("}")[0] if "boxed" in marker[0] else rest).strip():
-            found.append(stated)
-    return found[::-1]
+    for marker in reversed(list(_MARKER.finditer(text))):
+        line, _, below = text[marker.end() :].lstrip(" \t\n*:").partition("\n")
+        is_heading = numeric and marker[0] == "####" and line[:1].isalpha() and below.strip()
+        stated = (line[1:].partition("}")[0] if "boxed" in marker[0] else line).strip()
+        if stated and not is_heading:
+            yield stated
 
 
 def _value(match: re.Match[str]) -> Fraction | None:

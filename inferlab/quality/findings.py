@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from inferlab.core.nouns import Finding
 from inferlab.core.quality import EvalRequest, Quality
-from inferlab.quality.marking import SHOWN_CHARS, Marked
+from inferlab.quality.marking import Marked
 from inferlab.quality.suites import SUITES
 
+SHOWN_CHARS = 200
 TOOLS_REFUSED = (400, 422, 500, 501)
 TOO_LONG = ("context", "too long", "too large")
 SERVE_TOOLS = (
@@ -69,6 +70,16 @@ def _about_tools(marked: Sequence[Marked], replies: Sequence[Marked]) -> Iterato
             "not pass tools on or parse calls.",
             evidence={"replies": len(replies)},
             next_step=f"Look for calls written as text in the misses. {SERVE_TOOLS}",
+        )
+
+
+def about_dialect(refused_fields: list[str]) -> Iterator[Finding]:
+    if "temperature" in refused_fields:
+        yield Finding(
+            code="temperature_refused",
+            summary="The server takes no temperature, so its answers were sampled, not greedy.",
+            evidence={"refused_fields": refused_fields},
+            next_step="Expect the score to vary between runs.",
         )
 
 

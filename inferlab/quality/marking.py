@@ -13,7 +13,6 @@ from inferlab.quality.final_answers import number_fault, text_fault
 from inferlab.quality.questions import Question
 
 Z_95 = 1.959964
-SHOWN_CHARS = 200
 
 
 class Marked(NamedTuple):
@@ -35,9 +34,8 @@ def mark_all(questions: Iterable[Question], answers: Iterable[Answer]) -> list[M
 
 def _mark(question: Question, answer: Answer) -> tuple[Mark, str]:
     record = answer.record
-    if record.failure not in (None, "overrun"):
-        cause = f"HTTP {record.status}" if record.failure == "http" else record.failure
-        return "errored", f"{cause}: {record.message}"
+    if answer.error:
+        return "errored", answer.error
     # Whatever number such a reply ends on is part of its working, even if it is the right one.
     if record.failure or record.finish_reason == "length":
         return "cut_off", f"it was stopped after {record.output_tokens} tokens"
@@ -75,23 +73,25 @@ def wilson(successes: int, trials: int) -> list[float]:
     return [round(max(0.0, centre - margin), 4), round(centre + margin, 4)]
 
 
-def as_miss(marked: Marked) -> Miss:
+def as_miss(marked: Marked, most_chars: int) -> Miss:
+    """Each text is cut to `most_chars`. Of a reply, the end is kept: the answer is there."""
     question, answer = marked.question, marked.answer
     reply = " ".join([answer.text, *(f"{c.name}({c.arguments})" for c in answer.calls)]).strip()
     if question.function:
-        expected = f"{tool_name(question.function)} {json.dumps(question.accepted[0])}"
+        key = json.dumps(question.accepted[0], ensure_ascii=False)
+        expected = f"{tool_name(question.function)} {key}"
     else:
         expected = " or ".join(question.accepted)
+
+    def start(text: str) -> str:
+        return text[:most_chars] + "..." * (len(text) > most_chars)
+
     return Miss(
         id=question.id,
         line=question.line,
         mark=marked.mark,
-        question=_start(question.text),
-        expected=_start(expected),
-        why=_start(marked.why),
-        reply_end="..." * (len(reply) > SHOWN_CHARS) + reply[-SHOWN_CHARS:],
+        question=start(question.text),
+        expected=start(expected),
+        why=start(marked.why),
+        reply_end="..." * (len(reply) > most_chars) + reply[-most_chars:],
     )
-
-
-def _start(text: str) -> str:
-    return text[:SHOWN_CHARS] + "..." * (len(text) > SHOWN_CHARS)

@@ -1,9 +1,10 @@
 """A user's questions and answers, from a .csv, .tsv, .jsonl or .json file."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from inferlab.core.errors import LabError
 from inferlab.quality.final_answers import as_number
@@ -11,15 +12,36 @@ from inferlab.quality.questions import Question
 from inferlab.workloads.prompt_files import _json_rows
 from inferlab.workloads.tables import Table, bad_line, excerpt, plain_name
 
-# In order of preference.
-QUESTION_NAMES = ("question", "questions", "prompt", "problem", "query", "input", "q")
-ANSWER_NAMES = (
-    *("expectedanswer", "correctanswer", "answer", "answers", "expected", "expectedoutput"),
-    *("target", "groundtruth", "reference", "solution", "output", "a"),
+# In order of preference: beside an expected answer, `answer` tends to be some model's.
+QUESTION_NAMES = (
+    "question",
+    "questions",
+    "prompt",
+    "problem",
+    "instruction",
+    "query",
+    "input",
+    "q",
 )
+ANSWER_NAMES = (
+    *("expectedanswer", "correctanswer", "referenceanswer", "groundtruth", "expectedoutput"),
+    *("expected", "answer", "answers", "target", "ideal", "reference", "solution", "output", "a"),
+)
+# Without these a question cannot be answered, and the model would be blamed.
+PARTS_OF_A_QUESTION = ("context", "passage", "input", "choices", "options", "optiona", "b")
 JSON_ROW = 'Write each row as {"question": "...", "answer": "..."}.'
 
-Row = tuple[int, Any, Any]  # line, question, answer
+# 1.234,5 and 1 234,5 with a decimal comma, and the same with a decimal point.
+_CONTINENTAL = re.compile(r"(?:[€+-] ?)*(?:0|[1-9]\d{0,2}(?:[.\s]\d{3})+|[1-9]\d*)(?:,\d+)? ?[%€]?")
+_ENGLISH = re.compile(r"(?:[$€£+-] ?)*(?:0|[1-9]\d{0,2}(?:[,\s]\d{3})+|[1-9]\d*)(?:\.\d+)? ?[%€]?")
+_DEBIT = re.compile(r"\(([$€£]?[\d.,]+)\)|([\d.,]+)-")  # as accounting formats write a negative
+_CELL_ERROR = re.compile(r"#(DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|ERROR!)")
+
+
+class Row(NamedTuple):
+    line: int
+    question: Any
+    answer: Any
 
 
 def read_questions(path: Path) -> list[Question]:
@@ -43,16 +65,67 @@ def _pick(names: Iterable[str]) -> list[str] | None:
     return [each[0] for each in picked] if all(picked) else None
 
 
-def _from_table(path: Path) -> Iterator[Row]:
+def _from_table(path: Path) -> list[Row]:
     table = Table(path)
     header = table.find_header(lambda names: _pick(names) is not None)
-    if header is None:
+    if header is None or (names := _pick(header.names)) is None:
         raise LabError(
             f"{path} has no header that names a question column and an answer column.",
             "Start the table with a header row that names question, answer.",
         )
-    for line, (question, answer) in table.select(header, _pick(header.names) or []):
-        yield line, question, answer
+    parts = [name for name in PARTS_OF_A_QUESTION if name in header.names and name not in names]
+    rows = []
+    for line, (question, answer, *others) in table.select(header, [*names, *parts]):
+        _check_whole(path, line, dict(zip(parts, others, strict=True)))
+        if error := _CELL_ERROR.fullmatch(question) or _CELL_ERROR.fullmatch(answer):
+            raise bad_line(path, line, f"{error[0]} is a formula's error.", "Mend it, and save.")
+        rows.append(Row(line, question, answer))
+    if rows and plain_name(rows[-1].question).rstrip(":") in ("total", "grandtotal", "sum"):
+        raise bad_line(path, rows[-1].line, "the row is a total, not a question.", "Delete it.")
+    return _with_decimal_points(path, _with_minus_signs(rows), header.separator)
+
+
+def _with_minus_signs(rows: list[Row]) -> list[Row]:
+    """(7) is -7 in a column of numbers. Elsewhere it may be the name of a choice."""
+    others = [row.answer for row in rows if not _DEBIT.fullmatch(row.answer)]
+    if not others or not all(_ENGLISH.fullmatch(x) or _CONTINENTAL.fullmatch(x) for x in others):
+        return rows
+    return [
+        row._replace(answer=debit.expand(r"-\1\2"))
+        if (debit := _DEBIT.fullmatch(row.answer))
+        else row
+        for row in rows
+    ]
+
+
+def _with_decimal_points(path: Path, rows: list[Row], separator: str) -> list[Row]:
+    """A spreadsheet writes a whole column in one notation, so 2,5 tells what 1.200 is."""
+    answers = [row.answer for row in rows]
+    continental, english = (set(filter(n.fullmatch, answers)) for n in (_CONTINENTAL, _ENGLISH))
+    if continental - english and not english - continental:
+        points = str.maketrans(",", ".", ".")
+        return [
+            row._replace(answer=row.answer.translate(points)) if row.answer in continental else row
+            for row in rows
+        ]
+    # Semicolons are the mark of a spreadsheet that writes decimal commas.
+    if continental - english or (separator == ";" and not english - continental):
+        for line, _, answer in rows:
+            if answer in continental and answer in english and re.search("[.,]", answer):
+                cause = f"{excerpt(answer)} could have a decimal mark or a thousands separator."
+                fix = "Write thousands bare, as 1234. Give decimals a fourth place, as 1.2340."
+                raise bad_line(path, line, cause, fix)
+    return rows
+
+
+def _check_whole(path: Path, line: int, others: dict[str, Any]) -> None:
+    if parts := [name for name in PARTS_OF_A_QUESTION if others.get(name)]:
+        raise bad_line(
+            path,
+            line,
+            f"{parts[0]!r} seems to be a part of the question, and would not be sent.",
+            "Put it into the question's own text, or rename it if the model need not see it.",
+        )
 
 
 def json_rows(path: Path) -> Iterator[tuple[int, Any]]:
@@ -69,10 +142,17 @@ def _from_json(path: Path) -> Iterator[Row]:
         values = {plain_name(k): v for k, v in row.items()} if isinstance(row, dict) else {}
         if (names := _pick(values)) is None:
             raise bad_line(path, line, "the row lacks a question or an answer.", JSON_ROW)
-        yield line, values[names[0]], values[names[1]]
+        question, answer = (values.pop(name) for name in names)
+        _check_whole(path, line, values)
+        yield Row(line, question, answer)
 
 
-READERS = {".csv": _from_table, ".tsv": _from_table, ".jsonl": _from_json, ".json": _from_json}
+READERS: dict[str, Callable[[Path], Iterable[Row]]] = {
+    ".csv": _from_table,
+    ".tsv": _from_table,
+    ".jsonl": _from_json,
+    ".json": _from_json,
+}
 
 
 def _question(path: Path, line: int, text: Any, answer: Any) -> Question:
@@ -95,4 +175,6 @@ def _answer_text(answer: Any) -> str:
         return answer.rpartition("####")[2].strip()  # a worked solution ends as GSM8K's do
     if isinstance(answer, bool):
         return str(answer).lower()
-    return f"{Decimal(str(answer)):f}" if isinstance(answer, int | float) else ""
+    if isinstance(answer, int | float) and (number := Decimal(str(answer))).is_finite():
+        return f"{number:f}"
+    return ""  # such as the NaN of an empty cell

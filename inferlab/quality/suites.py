@@ -8,6 +8,7 @@ from pathlib import Path
 
 from inferlab.agent.jobs import Fetch
 from inferlab.core.errors import LabError
+from inferlab.core.text_files import read_text
 from inferlab.quality import bfcl
 from inferlab.quality.question_files import json_rows, read_questions
 from inferlab.quality.questions import Question, with_ids
@@ -69,19 +70,26 @@ class Suite:
 
 
 def load(suite: str, data_dir: str | None, cache: Path) -> Suite:
+    """`suite` is a published suite's name, or the path of the user's own file."""
     folder = _path(data_dir) if data_dir else None
-    if files := SUITES.get(name := suite.strip().lower()):
-        paths = {
-            file.name: _find(file, folder, name) if folder else _download(file, cache)
-            for file in files
-        }
-        first, *rest = paths.values()
-        questions = list(_bfcl_questions(first, *rest)) if rest else read_questions(first)
-    else:
+    if (files := SUITES.get(name := suite.strip().lower())) is None:
         path = (folder or Path()) / _path(suite)
-        name, paths, questions = path.name, {path.name: path}, read_questions(path)
-    hashes = {file: hashlib.sha256(path.read_bytes()).hexdigest() for file, path in paths.items()}
-    return Suite(name, with_ids(questions), hashes)
+        questions = with_ids(read_questions(path))
+        return Suite(path.name, questions, {path.name: _sha256(path.read_bytes())})
+    paths = [_find(file, folder, name) if folder else _download(file, cache) for file in files]
+    questions = with_ids(_bfcl_questions(*paths) if name == "bfcl" else read_questions(*paths))
+    hashes = {file.name: _version(file, path) for file, path in zip(files, paths, strict=True)}
+    return Suite(name, questions, hashes)
+
+
+def _version(file: Published, path: Path) -> str:
+    """A checkout on Windows changes the line ends, and is still the pinned data."""
+    pinned = _sha256(read_text(path).encode()) == file.sha256
+    return file.sha256 if pinned else _sha256(path.read_bytes())
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def _path(text: str) -> Path:
@@ -103,8 +111,9 @@ def _download(file: Published, cache: Path) -> Path:
     from inferlab.agent.deploy.fetch import fetch
 
     path = cache / "suites" / file.sha256 / Path(file.name).name
-    if path.exists():
+    if path.exists() and _sha256(path.read_bytes()) == file.sha256:
         return path
+    path.unlink(missing_ok=True)
     by_hand = f"Save {file.url} as {file.name} in a folder, and give that folder as data_dir."
     for variable in ("INFERLAB_OFFLINE", "HF_HUB_OFFLINE"):
         if os.environ.get(variable, "").lower() not in ("", "0", "false"):
@@ -117,15 +126,13 @@ def _download(file: Published, cache: Path) -> Path:
 
 
 def _bfcl_questions(questions: Path, keys: Path) -> Iterator[Question]:
-    by_id = {row.get("id"): row for _, row in json_rows(keys) if isinstance(row, dict)}
+    by_id = {str(row.get("id")): row for _, row in json_rows(keys) if isinstance(row, dict)}
     for line, row in json_rows(questions):
         try:
             (function,), ((message,),) = row["function"], row["question"]
             key = by_id[row["id"]]["ground_truth"][0][function["name"]]
-            bfcl.as_tool(function)
-            for parameter in function["parameters"]["properties"].values():
-                bfcl.PYTHON_TYPES[parameter["type"]]
-            yield Question(line, str(message["content"]), "call", [dict(key)], function)
+            bfcl.check_markable(function, key)
+            yield Question(line, str(message["content"]), "call", [key], function)
         except (LookupError, TypeError, ValueError, AttributeError):
             cause = f"this is not a simple BFCL question with an answer in {keys}."
             raise bad_line(questions, line, cause, "Save both files again.") from None
