@@ -146,6 +146,16 @@ async def test_34_and_35_dotted_names_are_right_and_loose_calls_wrong(serve, eva
     ]
 
 
+@pytest.mark.parametrize("engine", ["vllm", "llama.cpp", "ollama"])
+async def test_a_real_engines_recorded_call_is_put_together(serve, evaluate, tmp_path, engine):
+    recorded = Path(__file__).parent / "captures" / engine / "tool-call-stream.sse"
+    await serve(lambda chat: [recorded.read_bytes()])
+
+    (miss,) = (await evaluate(**triangles(tmp_path, 1))).quality.misses
+
+    assert miss.reply_end.replace(" ", "") == 'get_weather({"city":"Paris"})'
+
+
 async def test_36_a_server_without_tool_calling_gets_no_score(serve, evaluate, tmp_path):
     server = await serve(lambda chat: [Refusal(400)] if "tools" in chat.body else words(chat))
 

@@ -17,6 +17,7 @@ from .files import write_atomically
 from .folder import JobFolder, Reporter
 from .jobs import Ask, AskJob, Prompt, Prompts
 from .load.calibrate import REFUSED, Calibrator
+from .load.process import allow_connections
 from .load.requests import RequestMaker
 from .load.runner import DEADLINE_MARGIN_S, STOP_POLL_S
 from .load.trial import run_all
@@ -65,6 +66,7 @@ class Asker:
         self._draining = False
 
     async def run(self) -> None:
+        allow_connections(self._job.concurrency)
         self._folder.answers.parent.mkdir(exist_ok=True)
         try:
             if self._job.wake_s and self._waiting:
