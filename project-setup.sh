@@ -9,7 +9,7 @@ usage() {
 Usage: ./project-setup.sh [--server-name NAME] [--demo [ARGS] | --test [ARGS]]
 
   (no flag)           Install inferlab into .venv and print how to register it.
-  --demo [ARGS]       Install, then deploy, measure and remove two real engines.
+  --demo [ARGS]       Install, then deploy, measure, compare and remove real engines.
   --test [ARGS]       Install what the tests need, then run pytest with ARGS.
   --server-name NAME  Rename the MCP server in the four registration files.
   -h, --help          Print this.

@@ -52,9 +52,10 @@ def home(request, tmp_path_factory, monkeypatch):
     mine = {"INFERLAB_HOME": str(folder / "home"), "INFERLAB_CACHE": str(cache)}
     for name, value in (CLOSED_WORLD | mine).items():
         monkeypatch.setenv(name, value)
-    # The developer's own Docker, with its containers, is no part of any test.
-    (folder / "docker").write_text("#!/bin/sh\necho 'Cannot connect to the daemon' >&2; exit 1\n")
-    (folder / "docker").chmod(0o755)
+    # The developer's own Docker, with its containers, and their Google login are in no test.
+    for program, says in (("docker", "Cannot connect to the daemon"), ("gcloud", "No account")):
+        (folder / program).write_text(f"#!/bin/sh\necho '{says}' >&2; exit 1\n")
+        (folder / program).chmod(0o755)
     monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("INFERLAB_OFFLINE" if real else "HF_HUB_OFFLINE", "1")
     if not real:

@@ -46,6 +46,7 @@ OTHERS = {
     "cancel_run",
     "import_runs",
     "run_scale_out_test",
+    "run_study",
     "plot_runs",
     "write_report",
 }

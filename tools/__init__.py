@@ -12,6 +12,7 @@ from . import (
     quality,
     report,
     resources,
+    study,
     teardown,
     verify,
 )
@@ -45,6 +46,7 @@ def build_server() -> StrictServer:
         verify,
         measure,
         quality,
+        study,
         imports,
         compare,
         report,

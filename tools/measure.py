@@ -6,8 +6,9 @@ from pydantic import Field
 
 from inferlab.core.results import RunList, RunResult
 from inferlab.core.scale_out import ScaleOutTest
+from inferlab.core.study import StudyResult
 from inferlab.core.workload import CapacityWorkload, SweepWorkload
-from inferlab.lab import evals, measure, runs, scale_out
+from inferlab.lab import evals, history, measure, runs, scale_out
 
 from .arguments import (
     DEFAULT_WAIT_S,
@@ -64,9 +65,11 @@ def get_run(
     wait_s: WaitSeconds = DEFAULT_WAIT_S,
     offset: Annotated[int, Field(ge=0, description="Levels or misses to skip.")] = 0,
     limit: Annotated[int | None, Field(ge=1, description="The most to return.")] = None,
-) -> RunResult:
-    """Wait for a run. Gives its levels so far, or its results and findings."""
-    result = runs.get(call.lab, call.wait(wait_s), run)
+) -> RunResult | StudyResult:
+    """Wait for a run or a study. Gives its progress, or its results and findings."""
+    result = history.get(call.lab, call.wait(wait_s), run)
+    if isinstance(result, StudyResult):
+        return result
     if result.quality:
         evals.page_misses(call.lab, result, offset, limit)
     page = result.levels[offset:][:limit]
@@ -75,9 +78,9 @@ def get_run(
 
 
 @tools(idempotent=True)
-def cancel_run(call: Call, run: RunId) -> RunResult:
-    """Stop a run and keep what it has measured. The instance stays up."""
-    return runs.cancel(call.lab, run)
+def cancel_run(call: Call, run: RunId) -> RunResult | StudyResult:
+    """Stop a run and keep what it has measured. Its instance stays up; a study tears down."""
+    return history.cancel(call.lab, run)
 
 
 @tools(read_only=True)
@@ -87,4 +90,4 @@ def list_runs(
     offset: Annotated[int, Field(ge=0, description="The last page's next_offset.")] = 0,
 ) -> RunList:
     """Runs, newest first. They outlive their instances."""
-    return runs.list_all(call.lab, limit, offset)
+    return history.list_all(call.lab, limit, offset)

@@ -5,13 +5,15 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar
+from functools import cache, reduce
+from operator import or_
+from typing import Annotated, Any, TypeVar, get_args
 
 import anyio.from_thread
 from mcp.server.mcpserver import Context, Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import CallToolResult, TextContent, ToolAnnotations
-from pydantic import Field
+from mcp.types import CallToolResult, ContentBlock, TextContent, ToolAnnotations
+from pydantic import Field, create_model
 from pydantic.fields import FieldInfo
 
 from inferlab.core.errors import LabError
@@ -93,10 +95,10 @@ class Toolset:
             )
 
 
-def _as_tool(function: Callable[..., Result]) -> Callable[..., Result | CallToolResult]:
+def _as_tool(function: Callable[..., Result]) -> Callable[..., CallToolResult]:
     signature = FlatSignature(function, _annotation, skip=1)
 
-    def tool(context: Context[Any, Any], **arguments: Any) -> Result | CallToolResult:
+    def tool(context: Context[Any, Any], **arguments: Any) -> CallToolResult:
         try:
             result = call(lambda lab: function(Call(lab, context), **signature.gather(arguments)))
         except LabError as error:
@@ -105,23 +107,36 @@ def _as_tool(function: Callable[..., Result]) -> Callable[..., Result | CallTool
             # The SDK would hide the reason, and with it whether anything is billing.
             logging.getLogger(__name__).exception("%s failed", function.__name__)
             raise ToolError(str(explained(error))) from None
-        return _with_image(result) if isinstance(result, Plot) else trimmed(result)
+        return _reply(result)
 
     context = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=Context)
-    returns: Any = inspect.signature(function).return_annotation
-    if returns is Plot:
-        returns = Annotated[CallToolResult, Plot]
-    signature.apply(tool, context, returns=returns)
+    returns: Any = _one_model(inspect.signature(function).return_annotation)
+    signature.apply(tool, context, returns=Annotated[CallToolResult, returns])
     return tool
 
 
-def _with_image(plot: Plot) -> CallToolResult:
-    """A client that drops images still gets the path."""
-    image = Image(data=plot.png, format="png").to_image_content()
-    return CallToolResult(
-        content=[TextContent(text=plot.model_dump_json()), image],
-        structured_content=plot.model_dump(mode="json"),
-    )
+def _reply(result: Result) -> CallToolResult:
+    content: list[ContentBlock] = [TextContent(text=trimmed(result).model_dump_json())]
+    if isinstance(result, Plot):  # a client that drops images still gets the path
+        content.append(Image(data=result.png, format="png").to_image_content())
+    return CallToolResult(content=content, structured_content=result.model_dump(mode="json"))
+
+
+@cache
+def _one_model(returns: Any) -> Any:
+    """An output schema must be one object, so a union becomes a model with the fields of both."""
+    if not (kinds := get_args(returns)):
+        return returns
+    fields: dict[str, Any] = {}
+    for name in dict.fromkeys(name for kind in kinds for name in kind.model_fields):
+        found = [kind.model_fields[name] for kind in kinds if name in kind.model_fields]
+        always = len(found) == len(kinds) and all(field.is_required() for field in found)
+        annotation = reduce(or_, (field.annotation for field in found))
+        fields[name] = (
+            annotation,
+            Field(... if always else None, description=found[0].description),
+        )
+    return create_model("Or".join(kind.__name__ for kind in kinds), **fields)
 
 
 def _annotation(name: str, field: FieldInfo) -> Any:

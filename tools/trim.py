@@ -1,7 +1,10 @@
 """Keeps a result small enough for an assistant's context, and says what was left off."""
 
+from typing import Any
+
 from inferlab.core.comparison import Comparison
 from inferlab.core.results import InstanceList, Level, Reply, Result, RunResult
+from inferlab.core.study import StudyResult
 
 from .trim_comparison import trim_comparison
 
@@ -17,6 +20,8 @@ def trimmed(result: Result) -> Result:
         _trim_run(result)
     elif isinstance(result, Comparison):
         trim_comparison(result, _fits)
+    elif isinstance(result, StudyResult):
+        _trim_study(result)
     elif isinstance(result, Reply):
         whole = len(result.text) + len(result.reasoning)
         while not _fits(result) and (result.text or result.reasoning):
@@ -54,6 +59,28 @@ def _trim_run(result: RunResult) -> None:
     while not _fits(result) and len(result.levels) > 1:
         result.levels.pop()
         result.levels_left_off += 1
+
+
+def _trim_study(result: StudyResult) -> None:
+    """A failure's cause goes last."""
+    result.left_off = {}
+    if not _fits(result):
+        for row in result.variants:
+            row.runs, row.doubts = [], []
+        result.left_off["runs_and_doubts_of_variants"] = len(result.variants)
+    result.variants.sort(key=lambda row: row.error is None and row.fits is not False)
+    parts: dict[str, tuple[list[Any], int]] = {
+        "findings": (result.findings, 2),
+        "audit_items": (result.audit.items if result.audit else [], 3),
+        "comparisons": (result.comparisons, 2),
+        "variants": (result.variants, 3),
+        "places": (result.places, 3),
+        "runs": (result.runs, 0),
+    }
+    for kind, (items, keep) in parts.items():
+        while not _fits(result) and len(items) > keep:
+            items.pop()
+            result.left_off[kind] = result.left_off.get(kind, 0) + 1
 
 
 def _fits(result: Result) -> bool:

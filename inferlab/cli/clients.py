@@ -17,7 +17,14 @@ from inferlab.core.errors import LabError, unknown
 
 ROOT = Path(__file__).resolve().parents[2]
 DEFAULT_NAME = "inferlab"
-GATED_TOOLS = ("create_instance", "deploy_model", "update_instance", "terminate_instance")
+GATED_TOOLS = (
+    "create_instance",
+    "deploy_model",
+    "update_instance",
+    "run_scale_out_test",
+    "run_study",
+    "terminate_instance",
+)
 
 # Clients join a server's name to a tool's with __ and allow 64 characters for the whole.
 NAME = re.compile(r"[A-Za-z0-9]+([_-][A-Za-z0-9]+)*")

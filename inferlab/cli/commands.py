@@ -8,15 +8,15 @@ import typer
 from typer import Argument, Option
 
 from inferlab import __version__
-from inferlab.cli import compare, imports, offers, quality, report, scale_out, setup, stage
-from inferlab.cli.runner import JsonOption, app, command, reporting_errors, waiting
+from inferlab.cli import compare, imports, offers, quality, report, scale_out, setup, stage, study
+from inferlab.cli.runner import Detach, JsonOption, app, command, follow, reporting_errors, waiting
 from inferlab.core.errors import LabError
 from inferlab.core.model_names import STARTER_MODEL
 from inferlab.core.orders import Order
 from inferlab.core.results import Result
 from inferlab.core.settings import Settings
 from inferlab.core.workload import CapacityWorkload, Question, SweepWorkload
-from inferlab.lab import chat, endpoints, instances, measure, runs, teardown
+from inferlab.lab import chat, endpoints, history, instances, measure, teardown
 from inferlab.lab.deployments import DEPLOYABLE
 from inferlab.lab.lab import Lab
 
@@ -31,11 +31,11 @@ __all__ = [
     "scale_out",
     "setup",
     "stage",
+    "study",
 ]
 
 Name = Annotated[str, Argument(help="The instance's name.")]
 RunId = Annotated[str, Argument(help="The run's id.")]
-Detach = Annotated[bool, Option("--detach", help="Return at once; the work goes on.")]
 Price = Annotated[float | None, Option(help="The machine's price, for cost per million tokens.")]
 Provider = Annotated[str | None, Option(help="local (the default), ssh, aws or cloudrun.")]
 SshHost = Annotated[str | None, Option(help="user@host, or a name from ~/.ssh/config.")]
@@ -66,15 +66,6 @@ def options(
     ] = False,
 ) -> None:
     pass
-
-
-@app.command()
-def demo(as_json: JsonOption = False) -> None:
-    """Install, verify, measure and remove two real engines on this machine."""
-    from inferlab.cli.demo import run_demo
-
-    with reporting_errors(as_json):
-        run_demo(as_json)
 
 
 @command("plan")
@@ -276,26 +267,26 @@ def query(lab: Lab, name: Name, question: Question) -> Result:
 @command("sweep", afterwards=report.name_report)
 def sweep(lab: Lab, name: Name, workload: SweepWorkload, detach: Detach = False) -> Result:
     """Measure at each level of load. Ctrl-C cancels, and keeps what was measured."""
-    return _follow(lab, measure.start(lab, name, workload), detach)
+    return follow(lab, measure.start(lab, name, workload), detach)
 
 
 @command("capacity")
 def capacity(lab: Lab, name: Name, workload: CapacityWorkload, detach: Detach = False) -> Result:
     """Find the most load that meets latency targets."""
-    return _follow(lab, measure.start(lab, name, workload), detach)
+    return follow(lab, measure.start(lab, name, workload), detach)
 
 
 @command("show")
 def show(lab: Lab, run: RunId, detach: Detach = False) -> Result:
     """Wait for a run, and show its results."""
     with waiting(detach) as wait:
-        return runs.get(lab, wait, run)
+        return history.get(lab, wait, run)
 
 
 @command("cancel")
 def cancel(lab: Lab, run: RunId) -> Result:
     """Stop a run, and keep what it measured."""
-    return runs.cancel(lab, run)
+    return history.cancel(lab, run)
 
 
 @command("runs")
@@ -305,7 +296,7 @@ def list_runs(
     offset: Annotated[int, Option(min=0, help="Runs to skip.")] = 0,
 ) -> Result:
     """List runs, newest first."""
-    return runs.list_all(lab, limit, offset)
+    return history.list_all(lab, limit, offset)
 
 
 @command("terminate")
@@ -357,14 +348,6 @@ def register(
         typer.echo(entry.text)
     where = f"Written to {entry.path}." if write else f"Add it to {entry.path}, or use --write."
     typer.echo("\n".join([where, *entry.notes]), err=True)
-
-
-def _follow(lab: Lab, run: str, detach: bool) -> Result:
-    try:
-        with waiting(detach) as wait:
-            return runs.get(lab, wait, run)
-    except KeyboardInterrupt:
-        return runs.cancel(lab, run)
 
 
 def _settings(slots: int | None, context: int | None, others: list[str] | None) -> Settings | None:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from inferlab.cli.runner import command, waiting
+from inferlab.cli.runner import Detach, command, follow, waiting
 from inferlab.core.quality import EvalRequest
 from inferlab.core.results import Result, RunResult
 from inferlab.lab import evals, runs
@@ -16,15 +16,10 @@ def run_eval(
     lab: Lab,
     name: Annotated[str, Argument(help="The instance's name.")],
     request: EvalRequest,
-    detach: Annotated[bool, Option("--detach", help="Return at once; the work goes on.")] = False,
+    detach: Detach = False,
 ) -> Result:
     """Score a model's answers. Ctrl-C cancels, and keeps them for --resume."""
-    run = evals.start(lab, name, request)
-    try:
-        with waiting(detach) as wait:
-            return runs.get(lab, wait, run)
-    except KeyboardInterrupt:
-        return runs.cancel(lab, run)
+    return follow(lab, evals.start(lab, name, request), detach)
 
 
 @command("misses")

@@ -9,13 +9,14 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from inferlab.cli import compare, quality, scale_out
+from inferlab.cli import compare, quality, scale_out, study
 from inferlab.cli.runner import for_people
 from inferlab.core import results
 from inferlab.core.comparison import Comparison, Gate
 from inferlab.core.nouns import Finding, Observed
 from inferlab.core.offers import Offer, Offers, Quotas
 from inferlab.core.results import Level
+from inferlab.core.study import StudyResult
 from inferlab.engines.signatures import readable
 
 UNKNOWN = "-"
@@ -131,6 +132,7 @@ def body(result: results.Result) -> None:
 
 
 body.register(Comparison, compare.show_comparison)
+body.register(StudyResult, study.show_study)
 body.register(Gate, compare.show_gate)
 
 
@@ -142,7 +144,8 @@ def _inline(value: object) -> str:
 
 @body.register
 def _instance(result: results.InstanceResult) -> None:
-    on_host = f" on {result.host}" if result.host else ""
+    machine = result.host or (result.url_note and "the remote machine")
+    on_host = f" on {machine}" if machine else ""
     at = f" at {result.url}" if result.url else ""
     say(f"{result.instance}: {result.state}, {result.engine}{at}{on_host}", "bold")
     for stage in result.stages:
@@ -169,10 +172,14 @@ def _instance(result: results.InstanceResult) -> None:
 def _instances(result: results.InstanceList) -> None:
     headers = ["instance", "state", "provider", "engine", "model", "deadline", "$ so far"]
     rows = [
-        (r.instance, r.state, r.provider, r.engine, r.model, r.deadline, r.cost_usd)
+        (r.instance, r.state, r.provider, r.engine, r.model, r.deadline, _cost(r))
         for r in result.instances
     ]
     table(headers, rows, left=6) if rows else say("There are no instances.")
+
+
+def _cost(row: results.InstanceRow) -> str:
+    return "at most " * row.cost_at_most + cell(row.cost_usd)
 
 
 @body.register
@@ -233,8 +240,9 @@ def _runs(result: results.RunList) -> None:
 
 @body.register
 def _teardown(result: results.Teardown) -> None:
-    cost = f" It cost ${result.cost_usd:.4f}." if result.cost_usd else ""
-    prose(f"{result.instance}: terminated. {result.summary}{cost}")
+    bound = "at most " * result.cost_at_most
+    cost = f" It cost {bound}${result.cost_usd:.4f}." if result.cost_usd else ""
+    prose(f"{result.instance}: {result.state}. {result.summary}{cost}")
 
 
 @body.register

@@ -16,7 +16,10 @@ from inferlab.core.comparison import Gate
 from inferlab.core.errors import LabError
 from inferlab.core.results import Audit, InstanceResult, Result, RunResult
 from inferlab.core.signatures import FlatSignature
+from inferlab.core.study import StudyResult
+from inferlab.lab import history
 from inferlab.lab.calls import call
+from inferlab.lab.lab import Lab
 from inferlab.lab.waiting import Wait
 
 F = TypeVar("F", bound=Callable[..., Result])
@@ -25,7 +28,7 @@ EXIT_BAD_NEWS = 1  # it ran, and the answer is a failure, an unhealthy model or 
 EXIT_REFUSED = 2
 EXIT_NOT_COMPARABLE = 3
 EXIT_INTERRUPTED = 130
-MEASURING = ("sweep", "capacity", "scale-out", "eval", "study")  # which Ctrl-C cancels
+MEASURING = ("sweep", "capacity", "scale-out", "eval", "study", "demo")  # which Ctrl-C cancels
 LIST_OPTIONS = ("users", "rates", "input_tokens")
 COMMANDS = {
     "list_offers": "offers",
@@ -45,6 +48,7 @@ COMMANDS = {
     "run_quality_eval": "eval",
     "find_capacity": "capacity",
     "run_scale_out_test": "scale-out",
+    "run_study": "study",
     "get_run": "show",
     "cancel_run": "cancel",
     "list_runs": "runs",
@@ -65,6 +69,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Detach = Annotated[bool, typer.Option("--detach", help="Return at once; the work goes on.")]
 
 
 def for_people(text: str) -> str:
@@ -153,6 +158,15 @@ def waiting(detach: bool = False) -> Iterator[Wait]:
         yield Wait(seconds, draw)
 
 
+def follow(lab: Lab, run: str, detach: bool) -> Result:
+    """Wait for a run or a study that this command started. Ctrl-C cancels it."""
+    try:
+        with waiting(detach) as wait:
+            return history.get(lab, wait, run)
+    except KeyboardInterrupt:
+        return history.cancel(lab, run)
+
+
 def _numbers(option: str, text: str) -> list[float]:
     try:
         return [float(part) for part in text.replace(",", " ").split()]
@@ -187,6 +201,9 @@ def _is_bad_news(result: Result) -> bool:
         return all(level.failed == level.requests for level in result.levels)
     if isinstance(result, InstanceResult | RunResult):
         return result.state == "failed"
+    if isinstance(result, StudyResult):
+        failed = result.state == "failed" or any(row.error for row in result.variants)
+        return failed or (result.audit is not None and result.audit.status == "unknown")
     if isinstance(result, Audit):
         return result.status != "clean"
     return getattr(result, "ok", None) is False or getattr(result, "fits", None) is False

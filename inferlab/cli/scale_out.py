@@ -2,13 +2,13 @@
 
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
-from inferlab.cli.runner import command, waiting
+from inferlab.cli.runner import Detach, command, follow
 from inferlab.core.platform import ScaleOut
 from inferlab.core.results import Result, RunResult
 from inferlab.core.scale_out import ScaleOutTest
-from inferlab.lab import runs, scale_out
+from inferlab.lab import scale_out
 from inferlab.lab.lab import Lab
 
 
@@ -17,16 +17,11 @@ def run_test(
     lab: Lab,
     name: Annotated[str, Argument(help="The instance's name.")],
     test: ScaleOutTest,
-    detach: Annotated[bool, Option("--detach", help="Return at once; the work goes on.")] = False,
+    detach: Detach = False,
 ) -> Result:
     """Load a Cloud Run service past one instance, and price the scale-out. This bills more GPUs.
     Ctrl-C cancels, and restores the scaling."""
-    run = scale_out.start(lab, name, test)
-    try:
-        with waiting(detach) as wait:
-            return runs.get(lab, wait, run)
-    except KeyboardInterrupt:
-        return runs.cancel(lab, run)
+    return follow(lab, scale_out.start(lab, name, test), detach)
 
 
 def show_platform(result: RunResult) -> None:

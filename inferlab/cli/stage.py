@@ -20,7 +20,7 @@ def stage(
     from inferlab.lab import staging
 
     with reporting_errors(as_json), waiting() as wait:
-        done = call(lambda lab: staging.stage(lab, model, bucket, engine, wait._progress))
+        done = call(lambda lab: staging.stage(lab, model, bucket, engine, wait.progress))
     line = (
         f"{done.weights.name} is in {done.location}. Files copied: {done.files_copied} "
         f"({done.copied_bytes / 1e6:,.0f} MB); already there: {done.files_skipped}."

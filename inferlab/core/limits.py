@@ -1,6 +1,7 @@
 """The most that one call may ask for. Each is well above real use, and in docs/configuration.md."""
 
 MAX_USERS = 16_384
+MAX_WORKERS = 64
 MAX_RATE = 10_000.0
 MAX_INPUT_TOKENS = 1_048_576
 MAX_OUTPUT_TOKENS = 131_072
@@ -13,3 +14,6 @@ MAX_FILE_BYTES = 256 * 2**20
 MAX_TTL_MINUTES = 7 * 24 * 60.0
 MAX_WAIT_SECONDS = 3600.0
 MAX_USD_PER_HOUR = 100_000.0
+MAX_VARIANTS = 64
+MAX_STUDY_RUNS = 512
+MAX_ROUNDS = 10

@@ -7,6 +7,8 @@ from pydantic import Field, model_validator
 
 from inferlab.core.settings import Flat
 
+UNKNOWN_WEIGHTS_GB = 40.0  # that a disk allows for
+
 
 class Order(Flat):
     instance_type: str | None = Field(default=None, description="From list_offers.")

@@ -66,16 +66,18 @@ def plan(lab: Lab, ask: Ask) -> Plan:
         result.worst_case_usd = worst_case_usd(cloud, prices[1], found.default_minutes * 60)
         if ask.provider in lab.autoscalers:
             result.warm_usd_per_month = round(prices[0] * HOURS_PER_MONTH)
-    if kind.recorded:
-        result.findings.append(
-            Finding(
-                code="recorded_price",
-                summary="The cloud could not be asked, so this is from inferlab's own table.",
-                evidence={"priced_at": kind.priced_at},
-                next_step="list_offers gives today's prices, or says why it cannot.",
-            )
-        )
+    result.findings += price_findings(kind)
     return result
+
+
+def price_findings(kind: MachineType) -> list[Finding]:
+    recorded = Finding(
+        code="recorded_price",
+        summary="The cloud could not be asked, so the price is from inferlab's own table.",
+        evidence={"priced_at": kind.priced_at},
+        next_step="list_offers gives today's prices, or says why it cannot.",
+    )
+    return [recorded] if kind.recorded else []
 
 
 def type_in(order: Order) -> str:

@@ -12,6 +12,7 @@ from inferlab.agent.jobs import Secret
 from inferlab.agent.secrets import lookup
 from inferlab.core.errors import LabError
 from inferlab.core.model_names import MODEL_CHOICES, OllamaTag
+from inferlab.core.offline import offline_switch
 
 TIMEOUT_S = 15.0
 
@@ -63,11 +64,11 @@ def _ask_hub(endpoint: str, repository: str) -> Listing:
     headers = {"authorization": f"Bearer {token}"} if token else {}
     api = f"{endpoint}/api/models/{repository}"
     try:
-        revision = _get(api, headers, repository, "Hugging Face").json()["sha"]
+        revision = ask_registry(api, headers, repository, "Hugging Face").json()["sha"]
         files = []
         page: str | None = f"{api}/tree/{revision}?recursive=true"
         while page and page.startswith(f"{endpoint}/"):
-            reply = _get(page, headers, repository, "Hugging Face")
+            reply = ask_registry(page, headers, repository, "Hugging Face")
             files += [
                 HubFile(entry["path"], entry["size"], (entry.get("lfs") or {}).get("oid"))
                 for entry in reply.json()
@@ -82,14 +83,16 @@ def _ask_hub(endpoint: str, repository: str) -> Listing:
     return Listing(f"{endpoint}/{repository}/resolve/{revision}", revision, files)
 
 
-def ollama_size(tag: OllamaTag, cache: Path) -> int:
-    """Also proves that the tag exists."""
+def ollama_size(tag: OllamaTag, cache: Path) -> int | None:
+    """Also proves that the tag exists. None offline, where Ollama may still have it."""
     scheme = "http" if tag.on_this_machine else "https"
     url = f"{scheme}://{tag.host}/v2/{tag.repository}/manifests/{tag.tag}"
     kept = _kept_listing(cache, url)
     if not kept.exists():  # Ollama keeps the version that it pulled first, so its size holds
+        if offline_switch() and not tag.on_this_machine:
+            return None
         accept = {"accept": "application/vnd.docker.distribution.manifest.v2+json"}
-        reply = _get(url, accept, str(tag), tag.host)
+        reply = ask_registry(url, accept, str(tag), tag.host)
         try:
             size = sum(layer["size"] for layer in reply.json()["layers"])
         except (ValueError, LookupError, TypeError) as error:
@@ -98,7 +101,7 @@ def ollama_size(tag: OllamaTag, cache: Path) -> int:
     return int(kept.read_text())
 
 
-def _get(url: str, headers: dict[str, str], model: str, registry: str) -> httpx.Response:
+def ask_registry(url: str, headers: dict[str, str], model: str, registry: str) -> httpx.Response:
     try:
         reply = httpx.get(url, headers=headers, timeout=TIMEOUT_S, follow_redirects=True)
         problem = f"HTTP {reply.status_code}"

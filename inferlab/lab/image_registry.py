@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ import msgspec
 
 from inferlab.agent.files import write_atomically
 from inferlab.agent.wire.route import is_loopback
+from inferlab.core.offline import offline_switch
 
 DOCKER_HUB = "registry-1.docker.io"
 # With fewer, an OCI index is a 404 and a Docker list silently becomes its amd64 entry.
@@ -56,14 +56,6 @@ class ImageName:
     @property
     def on_loopback(self) -> bool:
         return is_loopback(re.sub(r":\d+$", "", self.host).strip("[]"))
-
-
-def offline_switch() -> str | None:
-    """The variable that forbids requests beyond this machine, if one is set."""
-    for name in ("INFERLAB_OFFLINE", "HF_HUB_OFFLINE"):
-        if os.environ.get(name, "").lower() not in ("", "0", "false", "off", "no"):
-            return name
-    return None
 
 
 def digest_of(content: bytes) -> str:

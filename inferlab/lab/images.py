@@ -12,13 +12,13 @@ import msgspec
 from inferlab.core import cuda
 from inferlab.core.gpu_checks import ImageCheck
 from inferlab.core.nouns import Finding
+from inferlab.core.offline import offline_switch
 from inferlab.lab.image_registry import (
     DOCKER_HUB,
     ImageName,
     Kept,
     Registry,
     UnreadableError,
-    offline_switch,
 )
 
 __all__ = ["ImageCheck", "image_arch_finding"]

@@ -182,7 +182,7 @@ def _fastest_levels(lab: Lab, provider: str, model: str | None) -> dict[str, tup
 def _sound_levels(lab: Lab, run: Run) -> list[Level]:
     """From the copy on this machine alone: the run's host is probably gone."""
     status = lab.this_machine.ask(ReadStatus(run.folder))
-    if status is None or status.state != "done":
+    if run.kind not in ("sweep", "capacity") or status is None or status.state != "done":
         return []
     kind = SweepWorkload if run.kind == "sweep" else CapacityWorkload
     summary = summarise_run(

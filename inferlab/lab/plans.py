@@ -95,11 +95,11 @@ def report(
     image: ImageCheck | None,
     cured: Collection[str] = (),
 ) -> Plan:
-    obstacles = [f.code for f in sizing.findings if f.code in WOULD_FAIL and f.code not in cured]
-    then = "Follow the findings, and plan again" if obstacles else "create_instance starts it"
+    codes = [finding.code for finding in obstacles(sizing, cured)]
+    then = "Follow the findings, and plan again" if codes else "create_instance starts it"
     return Plan(
         **dict(sizing),
-        summary=_summary(sizing, hardware, obstacles),
+        summary=_summary(sizing, hardware, codes),
         gpu=hardware.gpu.name if hardware.gpu else None,
         gpu_count=hardware.in_use,
         usd_per_hour=None,
@@ -108,6 +108,10 @@ def report(
         image=image,
         next_step=f"These are estimates, and nothing was started. {then}.",
     )
+
+
+def obstacles(sizing: Sizing, cured: Collection[str] = ()) -> list[Finding]:
+    return [f for f in sizing.findings if f.code in WOULD_FAIL and f.code not in cured]
 
 
 def checked(

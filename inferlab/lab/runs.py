@@ -9,9 +9,8 @@ from inferlab.analysis import platform, timeline
 from inferlab.analysis.levels import MS
 from inferlab.analysis.stats import tidy
 from inferlab.analysis.summary import summarise_run
-from inferlab.core.errors import LabError
 from inferlab.core.nouns import Finding, Observed, Run, as_time, one_of_each
-from inferlab.core.results import Method, RunList, RunResult, RunRow, RunState
+from inferlab.core.results import NODES_SHOWN, Method, RunResult, RunRow, RunState
 from inferlab.core.workload import CapacityWorkload, SweepWorkload
 from inferlab.hosts.host import UnreachableError
 from inferlab.lab import evals, platform_records, scale_out, snapshots
@@ -39,27 +38,12 @@ def cancel(lab: Lab, run_id: str) -> RunResult:
     return _result(lab, run)
 
 
-def list_all(lab: Lab, limit: int = 20, offset: int = 0) -> RunList:
-    ids = lab.runs.ids()
-    rows, unreadable, findings = [], [], []
-    for run_id in ids[offset : offset + limit]:
-        try:
-            run = lab.runs.get(run_id)
-            if run.kind == "imported":
-                rows.append(RunRow.model_validate(dict(lab.runs.imported(run))))
-                continue
-            status, unreachable = _status(lab, run)
-            rows.append(_row(run, status))
-            findings += unreachable
-        except LabError as error:  # one bad folder must not hide the others
-            unreadable.append(str(error))
-    return RunList(
-        runs=rows,
-        total=len(ids),
-        findings=one_of_each(findings),
-        next_offset=offset + limit if ids[offset + limit :] else None,
-        next_step=" ".join(unreadable[:3]) or None,
-    )
+def row(lab: Lab, run_id: str) -> tuple[RunRow, list[Finding]]:
+    run = lab.runs.get(run_id)
+    if run.kind == "imported":
+        return RunRow.model_validate(dict(lab.runs.imported(run))), []
+    status, unreachable = _status(lab, run)
+    return _row(run, status), unreachable
 
 
 def _job(lab: Lab, run: Run) -> JobView | scale_out.Driver:
@@ -131,6 +115,8 @@ def _result(lab: Lab, run: Run) -> RunResult:
         method=Method(
             workload=workload.model_dump(exclude_defaults=True),
             load_from=run.load_host["label"],
+            nodes=summary.nodes[:NODES_SHOWN],
+            nodes_left_off=len(summary.nodes[NODES_SHOWN:]),
             round_trip_ms=tidy(calibration.round_trip_s, MS),
             wake_s=tidy(calibration.wake_s),
             prompts_sized_by=calibration.sized_by,

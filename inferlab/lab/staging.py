@@ -93,7 +93,7 @@ def _ollama_files(named: Weights) -> tuple[Weights, list[Fetch]]:
     root = f"{'http' if tag.on_this_machine else 'https'}://{tag.host}/v2/{tag.repository}"
     url = f"{root}/manifests/{tag.tag}"
     accept = {"accept": "application/vnd.docker.distribution.manifest.v2+json"}
-    reply = hub._get(url, accept, str(tag), tag.host)
+    reply = hub.ask_registry(url, accept, str(tag), tag.host)
     try:
         manifest = reply.json()
         sizes = {

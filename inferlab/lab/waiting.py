@@ -18,7 +18,7 @@ class Wait:
 
     def __init__(self, seconds: float, progress: Progress = lambda doing, fraction: None) -> None:
         self._ends_at = time.monotonic() + seconds
-        self._progress = progress
+        self.progress = progress
 
     def while_running(self, read: Callable[[], Status | None]) -> None:
         pause_s = FIRST_POLL_S
@@ -26,11 +26,11 @@ class Wait:
             try:
                 status = read()
             except UnreachableError:
-                self._progress("no word from the host; trying again", None)
+                self.progress("no word from the host; trying again", None)
             else:
                 if status is None or status.state != "running":
                     return
-                self._progress(*describe(status))
+                self.progress(*describe(status))
             if (left_s := self._ends_at - time.monotonic()) <= 0:
                 return
             time.sleep(min(pause_s, left_s))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from inferlab.agent.jobs import Fetch
 from inferlab.core.errors import LabError
+from inferlab.core.offline import offline_switch
 from inferlab.core.text_files import read_text
 from inferlab.quality import bfcl
 from inferlab.quality.question_files import json_rows, read_questions
@@ -115,9 +116,8 @@ def _download(file: Published, cache: Path) -> Path:
         return path
     path.unlink(missing_ok=True)
     by_hand = f"Save {file.url} as {file.name} in a folder, and give that folder as data_dir."
-    for variable in ("INFERLAB_OFFLINE", "HF_HUB_OFFLINE"):
-        if os.environ.get(variable, "").lower() not in ("", "0", "false"):
-            raise LabError(f"{file.name} is not in the cache, and {variable} is set.", by_hand)
+    if variable := offline_switch():
+        raise LabError(f"{file.name} is not in the cache, and {variable} is set.", by_hand)
     try:
         fetch(Fetch("download", file.url, str(path), file.size, file.sha256), lambda *_: None)
     except LabError as error:

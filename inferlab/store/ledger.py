@@ -2,26 +2,36 @@
 
 import math
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from inferlab.core.errors import LabError
 from inferlab.core.nouns import Deployment, Instance
 
-FORMAT = 1
 BUSY_TIMEOUT_S = 30.0
-SCHEMA = (
-    """CREATE TABLE instances (
-        id TEXT PRIMARY KEY, name TEXT NOT NULL, live INTEGER NOT NULL, document TEXT NOT NULL)""",
-    "CREATE UNIQUE INDEX one_live_instance_per_name ON instances (name) WHERE live",
-    """CREATE TABLE deployments (
-        id TEXT PRIMARY KEY,
-        instance TEXT NOT NULL REFERENCES instances (id) ON DELETE CASCADE,
-        document TEXT NOT NULL)""",
-    f"PRAGMA user_version = {FORMAT}",
+# Each entry takes a ledger from one format to the next. One that has been released never changes.
+MIGRATIONS = (
+    (
+        """CREATE TABLE instances (id TEXT PRIMARY KEY,
+            name TEXT NOT NULL, live INTEGER NOT NULL, document TEXT NOT NULL)""",
+        "CREATE UNIQUE INDEX one_live_instance_per_name ON instances (name) WHERE live",
+        """CREATE TABLE deployments (
+            id TEXT PRIMARY KEY,
+            instance TEXT NOT NULL REFERENCES instances (id) ON DELETE CASCADE,
+            document TEXT NOT NULL)""",
+    ),
+    ("CREATE TABLE holds (name TEXT PRIMARY KEY, usd REAL NOT NULL)",),
 )
+FORMAT = len(MIGRATIONS)
+# An instance whose end was never confirmed keeps its whole reservation.
+_CHARGES = """WITH charges AS (SELECT name,
+    json_extract(document, '$.rental.spent_usd') AS spent,
+    json_extract(document, '$.rental.reserved_usd') AS reserved FROM instances)"""
+_LEFT_OF_HOLD = """max(0, holds.usd -
+    (SELECT total(coalesce(spent, reserved)) FROM charges WHERE charges.name = holds.name))"""
 
 
 @dataclass(frozen=True)
@@ -82,6 +92,9 @@ class Ledger:
         """The newest instance of this name, live or not."""
         return next(iter(self._instances("WHERE name = ? ORDER BY rowid DESC LIMIT 1", name)), None)
 
+    def all_named(self, name: str) -> list[Instance]:
+        return self._instances("WHERE name = ? ORDER BY rowid", name)
+
     def with_id(self, instance_id: str) -> Instance | None:
         return next(iter(self._instances("WHERE id = ?", instance_id)), None)
 
@@ -101,6 +114,21 @@ class Ledger:
         if row is None:
             raise LabError(f"The instance {instance.name!r} could not start.", "Create it again.")
         return Deployment.model_validate_json(row[0])
+
+    def hold(self, usd_by_name: Mapping[str, float], budget_usd: float) -> None:
+        """Reserve money, all or none, for instances that will have these names. They draw on it."""
+        with self._within(budget_usd) as database:
+            database.executemany("INSERT OR IGNORE INTO holds VALUES (?, ?)", usd_by_name.items())
+
+    def held_usd(self, name: str) -> float:
+        """What its instances have neither spent nor reserved."""
+        with self._connection() as database:
+            query = f"{_CHARGES} SELECT total({_LEFT_OF_HOLD}) FROM holds WHERE name = ?"
+            return float(database.execute(query, (name,)).fetchone()[0])
+
+    def release(self, name: str) -> None:
+        with self._transaction() as database:
+            database.execute("DELETE FROM holds WHERE name = ?", (name,))
 
     def spending(self) -> Spending:
         with self._connection() as database:
@@ -131,12 +159,8 @@ class Ledger:
     def _connection(self) -> Iterator[sqlite3.Connection]:
         try:
             with closing(sqlite3.connect(self._path, BUSY_TIMEOUT_S, isolation_level=None)) as db:
-                if self._format(db) == 0:
-                    with db:
-                        db.execute("BEGIN IMMEDIATE")
-                        # Another process may have got here first.
-                        for statement in SCHEMA if self._format(db) == 0 else ():
-                            db.execute(statement)
+                if self._format(db) < FORMAT:
+                    self._migrate(db)
                 yield db
         except sqlite3.DatabaseError as error:
             raise LabError(
@@ -144,6 +168,14 @@ class Ledger:
                 "If the disk is full, free some space. If the file is damaged, move it aside: "
                 "audit_billables finds running engines without it.",
             ) from error
+
+    def _migrate(self, database: sqlite3.Connection) -> None:
+        with database:
+            database.execute("BEGIN IMMEDIATE")
+            # Read again, because another process may have got here first.
+            for statement in chain(*MIGRATIONS[self._format(database) :]):
+                database.execute(statement)
+            database.execute(f"PRAGMA user_version = {FORMAT}")
 
     def _format(self, database: sqlite3.Connection) -> int:
         found: int = database.execute("PRAGMA user_version").fetchone()[0]
@@ -156,11 +188,6 @@ class Ledger:
 
 
 def _spending(database: sqlite3.Connection) -> Spending:
-    """An instance whose end was never confirmed keeps its whole reservation."""
-    return Spending(
-        *database.execute(
-            """SELECT total(spent), total(CASE WHEN spent IS NULL THEN reserved END) FROM (SELECT
-                json_extract(document, '$.rental.spent_usd') AS spent,
-                json_extract(document, '$.rental.reserved_usd') AS reserved FROM instances)"""
-        ).fetchone()
-    )
+    query = f"""{_CHARGES} SELECT total(spent), total(CASE WHEN spent IS NULL THEN reserved END)
+        + (SELECT total({_LEFT_OF_HOLD}) FROM holds) FROM charges"""
+    return Spending(*database.execute(query).fetchone())

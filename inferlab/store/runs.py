@@ -1,6 +1,5 @@
 """Run folders: `run.json` from us; the job, the trials and their records from the agent."""
 
-import json
 import re
 import shutil
 from collections.abc import Iterator
@@ -17,6 +16,7 @@ from inferlab.core.errors import LabError
 from inferlab.core.nouns import Instance, Run
 from inferlab.core.platform import PlatformRecord
 from inferlab.core.results import RunResult
+from inferlab.store import documents
 
 FORMAT = 1
 _RUN_ID = re.compile(r"[\w-]{1,64}")
@@ -32,18 +32,14 @@ class RunStore:
         return JobFolder(self._runs / run.id)
 
     def add(self, run: Run) -> None:
-        folder = self.folder(run).path
-        folder.mkdir(parents=True)
-        document = {"format": FORMAT, **run.model_dump(mode="json")}
-        write_atomically(folder / "run.json", json.dumps(document, indent=1).encode())
+        documents.write(self.folder(run).path / "run.json", run, FORMAT)
 
     def keep_imported(self, run: Run, result: RunResult) -> None:
         """It has no records, so its result is kept. `run.json`, which lists it, comes last."""
         folder = self.folder(run).path
         folder.mkdir(parents=True, exist_ok=True)
         write_atomically(folder / "imported.json", result.model_dump_json(indent=1).encode())
-        document = {"format": FORMAT, **run.model_dump(mode="json")}
-        write_atomically(folder / "run.json", json.dumps(document, indent=1).encode())
+        self.add(run)
 
     def imported(self, run: Run) -> RunResult:
         folder = self.folder(run).path
@@ -61,7 +57,7 @@ class RunStore:
 
     def ids(self) -> list[str]:
         """Newest first."""
-        return sorted((path.parent.name for path in self._runs.glob("*/run.json")), reverse=True)
+        return documents.ids(self._runs, "run.json")
 
     def of(self, instance: Instance) -> Iterator[Run]:
         for run_id in self.ids():
@@ -75,16 +71,7 @@ class RunStore:
         path = self._runs / run_id / "run.json"
         if not _RUN_ID.fullmatch(run_id) or not path.is_file():
             raise LabError(f"There is no run {run_id[:80]!r}.", "list_runs shows their ids.")
-        try:
-            document = json.loads(path.read_bytes())
-            if (found := document["format"]) > FORMAT:
-                raise LabError(
-                    f"Run {run_id} has format {found}, and this version reads {FORMAT}.",
-                    "Upgrade inferlab. The run was not changed.",
-                )
-            return Run.model_validate({**document, "id": run_id})
-        except (ValueError, KeyError, TypeError) as error:
-            raise LabError(f"{path} is damaged.", "Restore it, or move the run away.") from error
+        return documents.read(path, Run, FORMAT)
 
     def calibration(self, run: Run) -> Calibration:
         path = self.folder(run).calibration

@@ -41,6 +41,7 @@ class Gcp:
         self.disabled_apis, self.denied_permissions = set(), set()
         self.missing_images, self.secrets = set(), set()
         self.buckets, self.bucket_locations, self.uploads = {}, {}, []
+        self.object_metadata = {}
         self.queues, self.tasks, self.used_task_names = {}, {}, set()
         self.calls, self.before, self.after = [], [], []
 

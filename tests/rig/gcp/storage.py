@@ -22,7 +22,8 @@ def _described(gcp, bucket, name):
     if (content := _objects(gcp, bucket).get(name)) is None:
         raise ApiError(404, f"No such object: {bucket}/{name}")
     digest = base64.b64encode(hashlib.md5(content).digest()).decode()
-    return {"bucket": bucket, "name": name, "size": str(len(content)), "md5Hash": digest}
+    described = {"bucket": bucket, "name": name, "size": str(len(content)), "md5Hash": digest}
+    return described | {"metadata": gcp.object_metadata.get((bucket, name), {})}
 
 
 @route("GetBucket", "GET", f"storage/{BUCKET}", "storage.buckets.get")
@@ -57,14 +58,14 @@ def insert(gcp, call, bucket):
     if call.query["uploadType"] == "media":
         objects[name] = call.content
         return _described(gcp, bucket, name)
-    gcp.uploads.append((name, bytearray()))
+    gcp.uploads.append((name, bytearray(), call.body.get("metadata", {})))
     session = f"https://{call.api}{call.path}?uploadType=resumable&upload_id={len(gcp.uploads) - 1}"
     return Reply(b"", headers={"location": session})
 
 
 @route("UploadChunk", "PUT", UPLOAD)
 def upload_chunk(gcp, call, bucket):
-    name, received = gcp.uploads[int(call.query["upload_id"])]
+    name, received, metadata = gcp.uploads[int(call.query["upload_id"])]
     span = call.headers.get("content-range", f"bytes 0-0/{len(call.content)}")
     start, total = re.fullmatch(r"bytes (?:(\d+)-\d+|\*)/(\d+|\*)", span).groups()
     if start:
@@ -74,5 +75,5 @@ def upload_chunk(gcp, call, bucket):
         received[int(start) :] = call.content
     if str(len(received)) != total:
         return Reply(b"", 308, {"range": f"bytes=0-{len(received) - 1}"} if received else {})
-    gcp.buckets[bucket][name] = bytes(received)
+    gcp.buckets[bucket][name], gcp.object_metadata[bucket, name] = bytes(received), metadata
     return _described(gcp, bucket, name)

@@ -1,0 +1,1 @@
+"""Studies: many deployments and measurements as one detached job."""

@@ -1,0 +1,309 @@
+"""Reads a study from TOML or from a tool's arguments. Each mistake is reported with its key."""
+
+import os
+import re
+import shlex
+import tomllib
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, Field, ValidationError, model_validator
+
+import inferlab
+from inferlab.core import limits
+from inferlab.core.errors import LabError, invalid, unknown
+from inferlab.core.model_names import ModelFile, parse_model
+from inferlab.core.settings import Input, Settings
+from inferlab.core.study import REQUESTS, Kind, Measurement, Place, Study, Variant
+from inferlab.core.text_files import read_text
+
+M = TypeVar("M", bound=BaseModel)
+Table = dict[str, Any]
+
+PATH_KEYS = ("prompts_file", "trace_file", "data_dir")
+UNSET = ""  # TOML has no null, and a matrix needs one
+LONGEST_LABEL = 40
+
+
+class _File(Input):
+    title: str | None = Field(default=None, max_length=200)
+    source: str | None = Field(default=None, max_length=1000)
+    rounds: int = Field(default=1, ge=1, le=limits.MAX_ROUNDS)
+    max_usd: float | None = Field(default=None, ge=0)
+    defaults: Table = {}
+    places: list[Table] = []
+    variants: list[Table] = []
+    sweeps: list[Table] = []
+    capacities: list[Table] = []
+    evals: list[Table] = []
+    scale_outs: list[Table] = []
+
+
+class _Row(Input):
+    """A table of variants. Each list in it is an axis of a matrix."""
+
+    name: str | None = Field(default=None, min_length=1, max_length=60)
+    group: str = Field(default="", max_length=60)
+    place: Any = None
+    engine: Any = None
+    model: Any = None
+    settings: Table = {}
+    skip_fit_check: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _point_to_settings(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key in Settings.model_fields:
+                raise ValueError(f"{key} goes in settings, as settings.{key}")
+        return given
+
+
+def read(file: str | None, inline: Table | None = None) -> Study:
+    """What is given `inline` replaces that key of the file."""
+    if not file and not (inline or {}).get("variants"):
+        raise LabError(
+            "A study needs a file or variants.",
+            f"Give either. These files come with inferlab: {', '.join(shipped())}.",
+        )
+    if not file:
+        return _Reader("the study", Path.cwd(), inline or {}).study("Study")
+    path = _find(file)
+    try:
+        tables = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise LabError(f"{path} is not valid TOML: {error}.", "Correct that line.") from error
+    study = _Reader(str(path), path.parent, tables | (inline or {})).study(path.stem)
+    named = path.stem if path in shipped().values() else str(path)
+    study.command = None if inline else shlex.join(["inferlab", "study", named])
+    return study
+
+
+def shipped() -> dict[str, Path]:
+    """In the package once it is installed, and beside it in a checkout."""
+    package = Path(inferlab.__file__).parent
+    folder = package / "studies" if (package / "studies").is_dir() else package.parent / "studies"
+    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
+
+
+def _find(file: str) -> Path:
+    path = Path(os.path.expanduser(file)).absolute()  # noqa: PTH111, which never raises
+    if re.fullmatch(r"[\w-]+", file) and not path.is_file():
+        if file not in shipped():
+            raise unknown("study", file, shipped())
+        return shipped()[file]
+    return path
+
+
+@contextmanager
+def at_key(key: str) -> Iterator[None]:
+    """Says where in the study an error arose."""
+    try:
+        yield
+    except ValidationError as error:
+        raise _mistake(key, error) from None
+    except LabError as error:
+        raise LabError(f"{key}: {error.cause}", error.next_step) from None
+
+
+class _Reader:
+    def __init__(self, origin: str, folder: Path, tables: Table) -> None:
+        self._origin, self._folder, self._tables = origin, folder, tables
+        self._named: dict[str, list[str]] = {}  # the variants that each name in `only` stands for
+
+    def study(self, default_title: str) -> Study:
+        try:
+            file = _checked(_File, "", {k: _as_list(k, v) for k, v in self._tables.items()})
+            places = self._places(file)
+            variants = self._variants(file, places)
+            study = Study(
+                title=file.title or default_title,
+                source=file.source,
+                rounds=file.rounds,
+                max_usd=file.max_usd,
+                places=[place for place in places if place.name in {v.place for v in variants}],
+                variants=variants,
+                measurements=self._measurements(file, variants),
+            )
+            _check_size(
+                "runs", sum(len(study.steps(p)) for p in study.places), limits.MAX_STUDY_RUNS
+            )
+        except LabError as error:
+            raise LabError(f"In {self._origin}, {error.cause}", error.next_step) from None
+        return study
+
+    def _places(self, file: _File) -> list[Place]:
+        places: list[Place] = []
+        for key, table in _keyed("places", file.places or [{}]):
+            unnamed = {"name": f"place-{len(places) + 1}"} if file.places[1:] else {}
+            places.append(_checked(Place, key, unnamed | table))
+        _refuse_namesakes("places", [place.name for place in places])
+        return places
+
+    def _variants(self, file: _File, places: list[Place]) -> list[Variant]:
+        defaults = _checked(_Row, "defaults", file.defaults)
+        tables = [*_keyed("variants", file.variants)] or [("defaults", {})]
+        matrices = []
+        for key, table in tables:
+            settings = defaults.settings | _checked(_Row, key, table).settings
+            row = _Row.model_validate(file.defaults | table | {"settings": settings})
+            with at_key(key):
+                matrices.append((key, row, _axes(row, [place.name for place in places])))
+        size = sum(prod(map(len, axes.values())) for _, _, axes in matrices)
+        _check_size("variants", size, limits.MAX_VARIANTS)
+        variants: list[Variant] = []
+        taken: Counter[str] = Counter()
+        for key, row, axes in matrices:
+            for values in product(*axes.values()):
+                chosen = dict(zip(axes, values, strict=True))
+                name = _name(row, axes, chosen)
+                taken[name] += 1
+                name += f" #{taken[name]}" if taken[name] > 1 else ""
+                variants.append(self._variant(key, name, row, chosen, places))
+                for alias in {name, row.name or chosen["engine"]}:
+                    self._named.setdefault(alias, []).append(name)
+        return variants
+
+    def _variant(
+        self, key: str, name: str, row: _Row, chosen: Table, places: list[Place]
+    ) -> Variant:
+        settings = {axis: value for axis, value in chosen.items() if value != UNSET}
+        given: Table = {
+            axis: settings.pop(axis) for axis in ("place", "engine", "model") if axis in settings
+        }
+        given |= {
+            "name": name,
+            "key": key,
+            "group": row.group,
+            "skip_fit_check": row.skip_fit_check,
+        }
+        variant = _checked(Variant, key, given | {"settings": settings})
+        place = next((each for each in places if each.name == variant.place), None)
+        with at_key(key):
+            if place is None:
+                raise unknown("place", variant.place, [each.name for each in places])
+            if place.host or place.provider not in (None, "local"):
+                return variant  # its paths are the other machine's
+            if drafter := variant.settings.drafter:
+                settings["drafter"] = self._weights(drafter)
+            return Variant.model_validate(
+                given | {"model": self._weights(variant.model), "settings": settings}
+            )
+
+    def _measurements(self, file: _File, variants: list[Variant]) -> list[Measurement]:
+        tables = {kind: getattr(file, kind) for kind in REQUESTS}
+        if not any(tables.values()):
+            tables["sweeps"] = [{}]
+        found = [
+            self._measurement(kind, key, dict(table), variants)
+            for kind, each in tables.items()
+            for key, table in _keyed(kind, each)
+        ]
+        _refuse_namesakes("measurements", [each.name for each in found])
+        for variant in variants:
+            if not any(variant.name in each.variants for each in found):
+                raise LabError(
+                    f"{variant.key}: nothing measures {variant.name!r}.",
+                    "Add it to a measurement's only, or remove it.",
+                )
+        return found
+
+    def _measurement(
+        self, kind: Kind, key: str, table: Table, variants: list[Variant]
+    ) -> Measurement:
+        name, only = str(table.pop("name", key))[:60], table.pop("only", [*self._named])
+        with at_key(key):
+            valid = ["name", "only", *(f for f in REQUESTS[kind].model_fields if f != "resume")]
+            if astray := [each for each in table if each not in valid]:
+                raise unknown("key", astray[0], valid)
+        arguments = _checked(REQUESTS[kind], key, table).model_dump(exclude_defaults=True)
+        for path_key in (*PATH_KEYS, "suite"):
+            path = arguments.get(path_key)
+            if path and (path_key != "suite" or Path(path).suffix):
+                arguments[path_key] = self._beside(path)
+        chosen: set[str] = set()
+        for alias in map(str, only if isinstance(only, list) else [only]):
+            if alias not in self._named:
+                with at_key(f"{key}.only"):
+                    raise unknown("variant", alias, self._named)
+            chosen.update(self._named[alias])
+        names = [variant.name for variant in variants if variant.name in chosen]
+        return Measurement(name=name, key=key, kind=kind, variants=names, arguments=arguments)
+
+    def _weights(self, model: str) -> str:
+        return self._beside(model) if isinstance(parse_model(model), ModelFile) else model
+
+    def _beside(self, path: str) -> str:
+        return str(Path(path).expanduser() if path.startswith("~/") else self._folder / path)
+
+
+def _axes(row: _Row, places: list[str]) -> dict[str, list[Any]]:
+    given = {"place": places if row.place is None else row.place}
+    for name in ("engine", "model"):
+        given[name] = getattr(row, name)
+        if given[name] is None:
+            raise LabError(f"there is no {name}.", "Give one there, or under [defaults].")
+    if astray := given.keys() & row.settings.keys():
+        raise LabError(f"{astray.pop()} is not a setting.", "Move it out of settings.")
+    axes = {}
+    for name, value in (given | row.settings).items():
+        # One value of args is itself a list.
+        several = isinstance(value, list) and (name != "args" or list in map(type, value))
+        axes[name] = value if several else [value]
+        if not axes[name]:
+            raise LabError(f"{name} is an empty list.", "Give it a value, or leave it out.")
+    return axes
+
+
+def _name(row: _Row, axes: dict[str, list[Any]], chosen: Table) -> str:
+    words = [row.name or str(chosen["engine"])]
+    for axis, value in chosen.items():
+        if len(axes[axis]) == 1 or value == UNSET or (axis == "engine" and not row.name):
+            continue
+        if isinstance(value, list | dict):
+            value = axes[axis].index(value) + 1
+        text = str(value).lower() if isinstance(value, bool) else str(value).rpartition("/")[2]
+        label = text if axis in ("place", "engine", "model") else f"{axis}={text}"
+        words.append(label[:LONGEST_LABEL])
+    return " ".join(words)
+
+
+def _as_list(key: str, value: Any) -> Any:
+    """[sweeps] for [[sweeps]] can mean only one thing."""
+    return [value] if isinstance(value, dict) and key != "defaults" else value
+
+
+def _keyed(name: str, tables: list[Table]) -> Iterator[tuple[str, Table]]:
+    return ((f"{name}[{number}]", table) for number, table in enumerate(tables, 1))
+
+
+def _checked(model: type[M], key: str, table: Table) -> M:
+    try:
+        return model.model_validate(table)
+    except ValidationError as error:
+        raise _mistake(key, error) from None
+
+
+def _mistake(key: str, error: ValidationError) -> LabError:
+    problem = error.errors()[0]
+    for part in problem["loc"]:
+        key += f"[{part + 1}]" if isinstance(part, int) else f".{part}" * part.isidentifier()
+    text = problem["msg"].removeprefix("Value error, ").rstrip(".")
+    return LabError(f"{key.lstrip('.') or 'at the top'}: {text}.", invalid(error).next_step)
+
+
+def _refuse_namesakes(what: str, names: list[str]) -> None:
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise LabError(f"two {what} are named {twice[0]!r}.", "Give each its own name.")
+
+
+def _check_size(what: str, size: int, most: int) -> None:
+    if size > most:
+        raise LabError(
+            f"there are {size:,} {what}, and the limit is {most}.", "Split it into several studies."
+        )

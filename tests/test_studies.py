@@ -1,0 +1,201 @@
+"""A study from one call to a report and a clean audit, whatever happens on the way."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from mcp import Client
+
+from inferlab.agent import processes
+from inferlab.lab.lab import Lab
+from inferlab.store.studies import StudyStore
+from tests.rig.assistant import ROOT, SHORT, Assistant, eventually, stdio_server
+from tests.rig.studies import finished, kill_worker, stored
+
+pytestmark = pytest.mark.anyio
+
+SLOW = SHORT | {"output_tokens": 500}
+ENDLESS = {"users": [1], "seconds": 600, "output_tokens": 8}
+
+
+@pytest.fixture
+def study(stand_in):
+    def arguments(slots=(1, 2), sweep=SHORT, **more):
+        variant = {"engine": "llama.cpp", "model": str(stand_in.model)}
+        variant["settings"] = {"slots": list(slots)}
+        return {"variants": [variant], "sweeps": [sweep], "wait_s": 300} | more
+
+    return arguments
+
+
+def slots_launched(stand_in):
+    return [int(each["argv"][each["argv"].index("--parallel") + 1]) for each in stand_in.launches]
+
+
+async def in_run(home, study_id, number):
+    """Waits until that step's run has been started."""
+    return await eventually(lambda: stored(home, study_id).steps[number - 1].run, 120)
+
+
+async def test_variants_take_turns_on_one_instance_and_end_in_a_report(
+    assistant, study, stand_in, tmp_path
+):
+    (questions := tmp_path / "mine.csv").write_text("question,answer\nWhat is 1 + 1?,2\n")
+
+    done = await assistant.run_study(**study(rounds=2, evals=[{"suite": str(questions)}]))
+
+    assert (done.state, done.audit.status, len(done.runs)) == ("done", "clean", 6), done
+    assert slots_launched(stand_in) == [1, 2, 1, 2]
+    runs = [await assistant.get_run(run=run) for run in done.runs]
+    assert [run.kind for run in runs] == ["sweep", "eval", "sweep", "eval", "sweep", "sweep"]
+    assert len({run.instance for run in runs}) == 1
+    assert "slots" in done.comparisons[0].differences
+    assert "took turns, in 2 rounds" in Path(done.report).read_text()
+    assert await assistant.get_run(run=done.run) == done
+    listed = await assistant.list_runs()
+    assert (listed.total, listed.runs[-1].kind, listed.runs[-1].run) == (7, "study", done.run)
+    compared = await assistant.compare_runs(runs=[done.run])
+    assert [len(run.get("pooled", [])) for run in compared.runs if "kind" not in run] == [1, 1]
+
+
+async def test_groups_and_sweeps_are_compared_apart(assistant, study):
+    (variant,) = study()["variants"]
+    groups = [variant | {"name": name, "group": name} for name in ("a", "b")]
+    sweeps = [SHORT | {"name": "short"}, SHORT | {"name": "long", "only": "b", "output_tokens": 9}]
+
+    done = await assistant.run_study(variants=groups, sweeps=sweeps, wait_s=300)
+
+    assert [each.name for each in done.comparisons] == ["a", "b, short", "b, long"]
+    reports = [Path(each.report).read_text() for each in done.comparisons]
+    assert [sum(run in report for run in done.runs) for report in reports] == [2, 2, 2]
+
+
+async def test_a_variant_that_fails_is_recorded_and_the_others_go_on(assistant, study, stand_in):
+    stand_in.first(
+        'if sys.argv[sys.argv.index("--parallel") + 1] == "2":\n'
+        '    sys.exit("cudaMalloc failed: out of memory")'
+    )
+
+    done = await assistant.run_study(**study(slots=(1, 2, 3), rounds=2))
+
+    assert [row.state for row in done.variants] == ["done", "failed", "done"]
+    assert "memory" in done.variants[1].error and "variant_failed" in done.codes
+    assert slots_launched(stand_in) == [1, 2, 3, 1, 3]
+    assert (done.state, len(done.runs), done.audit.status) == ("done", 4, "clean")
+    assert "slots=2 lacks 2 of its 2 runs" in Path(done.report).read_text()
+
+
+async def test_a_study_in_which_nothing_works_has_failed(assistant, study, stand_in):
+    stand_in.first("sys.exit(1)")
+
+    done = await assistant.run_study(**study())
+
+    assert (done.state, done.runs, done.audit.status) == ("failed", [], "clean")
+    assert "report" not in done and all(row.error for row in done.variants)
+
+
+@pytest.mark.parametrize("killed", [False, True])
+async def test_cancel_tears_down_and_reports_what_was_measured(assistant, study, home, killed):
+    started = await assistant.run_study(**study(wait_s=0) | {"sweeps": [SHORT, ENDLESS]})
+    endless = await in_run(home, started.run, 2)
+    if killed:
+        await kill_worker(home, started.run)
+
+    await assistant.cancel_run(run=started.run)
+
+    ended = await finished(assistant, started.run)
+    assert (ended.state, len(ended.runs), ended.audit.status) == ("cancelled", 1, "clean")
+    assert [row.state for row in ended.variants] == ["skipped", "skipped"]
+    assert (await assistant.get_run(run=endless)).state == "cancelled"
+    assert Path(ended.report).exists() and (await assistant.list_instances()).instances == []
+
+
+async def test_a_run_that_outlives_the_worker_is_not_repeated(assistant, study, stand_in, home):
+    started = await assistant.run_study(**study(slots=(1, 2, 3), sweep=SLOW, wait_s=0))
+    second = await in_run(home, started.run, 2)
+    await kill_worker(home, started.run)
+    record = stored(home, started.run)
+    for step in record.steps:  # as if it had died just before it could note the run's id
+        step.run = None if step.state == "running" else step.run
+    StudyStore(home).save(record)
+
+    done = await finished(assistant, started.run)
+
+    assert (done.state, done.runs[1], slots_launched(stand_in)) == ("done", second, [1, 2, 3])
+    assert (await assistant.list_runs()).total == 3 + 1
+
+
+async def test_after_a_power_cut_the_same_call_resumes_it(assistant, study, stand_in, home):
+    arguments = study(slots=(1, 2, 3), sweep=SLOW)
+    started = await assistant.run_study(**arguments | {"wait_s": 0})
+    await in_run(home, started.run, 2)
+    first = stored(home, started.run).runs[0]
+    await kill_worker(home, started.run)
+    for process in processes.marked(home):
+        os.kill(process.pid, signal.SIGKILL)
+
+    done = await assistant.run_study(**arguments)
+
+    assert (done.run, done.state, done.runs[0]) == (started.run, "done", first)
+    assert [len(row.runs) for row in done.variants] == [1, 1, 1]
+    assert slots_launched(stand_in).count(1) == 1 and done.audit.status == "clean"
+    runs = [await assistant.get_run(run=run) for run in done.runs]
+    assert [run.levels[0].output_tokens for run in runs] == [1000] * 3
+
+
+async def test_a_study_waits_for_a_busy_host_and_for_another_study(assistant, study, paced):
+    other = await assistant.measure(paced(), requests_per_user=None, seconds=600, wait_s=0)
+    first = await assistant.run_study(**study(wait_s=0))
+
+    async def says(run, words):
+        return words in (await assistant.get_run(run=run, wait_s=0)).progress
+
+    await eventually(lambda: says(first.run, "waiting for the host, which 'server' has"))
+    assert (await assistant.run_study(**study(wait_s=0))).run == first.run
+    second = await assistant.run_study(**study(slots=[3], wait_s=0))
+    await eventually(lambda: says(second.run, "waiting for another study"))
+    await assistant.cancel_run(run=other.run)
+
+    assert [(await finished(assistant, each.run)).state for each in (first, second)] == ["done"] * 2
+
+
+def test_from_a_terminal(stand_in, tmp_path):
+    (tmp_path / "it's mine.toml").write_text(
+        f'[defaults]\nengine = "llama.cpp"\nmodel = "{stand_in.model.name}"\n'
+        "settings.slots = [1, 2]\n[sweeps]\nusers = 1\nrepeats = 1\noutput_tokens = 8"
+    )
+    command = [sys.executable, "-m", "inferlab.cli", "study", tmp_path / "it's mine.toml"]
+
+    preview = subprocess.run([*command, "--preview"], capture_output=True, text=True)
+    assert preview.returncode == 0 and "llama.cpp slots=2" in preview.stdout
+    assert stand_in.launches == []
+    ran = subprocess.run(command, capture_output=True, text=True)
+
+    assert ran.returncode == 0 and "Audit: clean" in ran.stdout and "TTFT" in ran.stdout
+    assert "inferlab study" in Path(ran.stdout.split("Report: ")[1].strip()).read_text()
+
+
+@pytest.mark.engines
+async def test_the_demo_on_real_engines_resumes_after_a_kill(home):
+    file = str(ROOT / "studies/cpu-engines.toml")
+    async with Client(stdio_server()) as client:
+        started = await Assistant(client).run_study(file=file, wait_s=0)
+    await eventually(lambda: stored(home, started.run).steps[1].run, 500)
+    first = stored(home, started.run).runs
+    await kill_worker(home, started.run)
+    processes.end(home)
+
+    demo = subprocess.run(
+        [sys.executable, "-m", "inferlab.cli", "demo", "--json"], capture_output=True, text=True
+    )
+
+    done = json.loads(demo.stdout)
+    assert (done["run"], done["state"], done["audit"]["status"]) == (started.run, "done", "clean")
+    assert len(done["runs"]) == 3 and done["runs"][:1] == first and demo.returncode == 0
+    lab = Lab.from_environment()
+    assert [lab.runs.get(run).deployment.observed.slots for run in done["runs"]] == [4, 1, 4]
+    assert Path(done["report"]).stat().st_size > 10_000

@@ -1,0 +1,203 @@
+"""What a study file says, what it would cost, and how its mistakes are reported."""
+
+import json
+
+import pytest
+
+from inferlab.lab import setup
+from inferlab.lab.lab import Lab
+from inferlab.workloads.study_files import read, shipped
+
+pytestmark = pytest.mark.anyio
+
+HEAD = '[defaults]\nengine = "llama.cpp"\nmodel = "HuggingFaceTB/SmolLM2-135M-Instruct"\n'
+
+
+@pytest.fixture(autouse=True)
+def offline(monkeypatch):
+    monkeypatch.setenv("INFERLAB_OFFLINE", "1")
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(text, encoding="utf-8", newline="\n"):
+        (path := tmp_path / "mine.toml").write_text(text, encoding, newline=newline)
+        return str(path)
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("name", "variants", "in_a_cloud"),
+    [
+        ("cpu-engines", 3, False),
+        ("ec2-t4", 2, True),
+        ("cloud-run-l4", 3, True),
+        ("six-engines", 11, False),
+        ("dual-gpu", 9, False),
+        ("three-hosts", 12, False),
+    ],
+)
+async def test_every_shipped_study_previews_offline(assistant, home, name, variants, in_a_cloud):
+    preview = await assistant.run_study(file=str(shipped()[name]), preview=True)
+
+    assert (preview.state, preview.run, len(preview.variants)) == ("preview", None, variants)
+    assert not [row for row in preview.variants if row.get("fits") is False]
+    assert preview.minutes > 1 and (preview.worst_case_usd > 0) is in_a_cloud
+    assert ("over_budget" in preview.codes) is in_a_cloud  # none is set
+    assert (name == "cpu-engines") is (read(name).source is None)
+    assert (await assistant.list_runs()).total == 0 and not Lab.from_environment().ledger.live()
+
+
+async def test_the_worst_case_covers_every_instance_of_a_scale_out_for_the_whole_lifetime(
+    assistant,
+):
+    preview = await assistant.run_study(file="cloud-run-l4", preview=True)
+
+    for place in preview.places:
+        hours = (place.ttl_minutes + 15) / 60  # an idle instance may stay for 15 minutes
+        assert place.worst_case_usd == pytest.approx(2 * 1.4209 * hours, abs=0.02)
+        assert place.minutes < place.ttl_minutes
+    assert preview.worst_case_usd == pytest.approx(sum(p.worst_case_usd for p in preview.places))
+
+
+def test_lists_make_a_matrix_and_names_say_what_varies(file):
+    study = read(
+        file(
+            HEAD
+            + """settings = { context = 512, args = ["-t", 2] }
+            [[places]]
+            name = "a"
+            [[places]]
+            name = "b"
+            host = "b"
+            [[variants]]
+            engine = ["llama.cpp", "ollama"]
+            place = "a"
+            settings = { slots = [1, 2] }
+            [[variants]]
+            name = "cache"
+            settings = { kv_dtype = ["", "q8_0"] }
+            [[variants]]
+            place = "b"
+            settings = { args = [[], ["-fa", "on"]] }
+            [[evals]]
+            only = ["cache", "ollama slots=2"]
+            [[sweeps]]
+            """
+        )
+    )
+
+    by_name = {variant.name: variant for variant in study.variants}
+    assert list(by_name) == [
+        *("llama.cpp slots=1", "llama.cpp slots=2", "ollama slots=1", "ollama slots=2"),
+        *("cache a", "cache a kv_dtype=q8_0", "cache b", "cache b kv_dtype=q8_0"),
+        *("llama.cpp args=1", "llama.cpp args=2"),
+    ]
+    assert by_name["cache b"].settings.asked() == {"slots": 4, "context": 512, "args": ["-t", "2"]}
+    assert by_name["llama.cpp args=2"].settings.args == ["-fa", "on"]
+    assert [len(each.variants) for each in study.measurements] == [10, 5]
+
+
+def test_rounds_interleave_the_sweeps_and_ask_the_questions_once(file):
+    study = read(file(f"rounds = 2\n{HEAD}settings.slots = [1, 2]\n[sweeps]\n[evals]"))
+
+    assert [(s.variant[-1], s.measurement[0]) for s in study.steps(study.places[0])] == [
+        *(("1", "s"), ("1", "e"), ("2", "s"), ("2", "e")),
+        *(("1", "s"), ("2", "s")),
+    ]
+
+
+def test_paths_are_relative_to_the_file_except_on_another_host(file, tmp_path, monkeypatch):
+    monkeypatch.chdir("/")
+    text = """defaults = { engine = "llama.cpp", model = "m.gguf", settings.drafter = "./d.gguf" }
+        places = [{ name = "here" }, { name = "far", host = "far" }]
+        sweeps = [{ prompts_file = "in/prompts.txt" }, { trace_file = "/traces/a.csv" }]
+        evals = [{ suite = "mine.csv" }, { suite = "bfcl", data_dir = "data" }]"""
+
+    study = read(file(text))
+
+    assert [(v.model, v.settings.drafter) for v in study.variants] == [
+        (f"{tmp_path}/m.gguf", f"{tmp_path}/d.gguf"),
+        ("m.gguf", "./d.gguf"),
+    ]
+    assert [each.arguments for each in study.measurements] == [
+        {"prompts_file": f"{tmp_path}/in/prompts.txt"},
+        {"trace_file": "/traces/a.csv"},
+        {"suite": f"{tmp_path}/mine.csv"},
+        {"suite": "bfcl", "data_dir": f"{tmp_path}/data"},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("cp1252", "\n")]
+)
+def test_a_file_as_windows_saves_it_reads_like_a_clean_one(file, encoding, newline):
+    text = f'title = "Café"\nsource = """two\nlines"""\n{HEAD}'
+
+    assert read(file(text, encoding, newline)) == read(file(text))
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("[[variant]]", ["'variant'", "Did you mean 'variants'"]),
+        ("[[variants]]\n[[variants]]\nengin = 1", ["variants[2]", "Did you mean 'engine'"]),
+        ("[[variants]]\nsettings.slotz = 1", ["variants[1].settings", "Did you mean 'slots'"]),
+        ("[[variants]]\nslots = 1", ["variants[1]", "slots goes in settings"]),
+        ("[[variants]]\nsettings.slots = [1, 0]", ["variants[1].settings.slots", "equal to 1"]),
+        ("[[variants]]\nsettings.slots = []", ["variants[1]", "slots is an empty list"]),
+        ('[[variants]]\nengine = "olama"', ["variants[1]", "Did you mean 'ollama'"]),
+        ('[[variants]]\nplace = "her"', ["variants[1]", "Did you mean 'here'"]),
+        ('[[variants]]\nsettings.dtype = "half"', ["variants[1]", "cannot honour", "dtype"]),
+        ('[[variants]]\nsettings.env.HF_TOKEN = "x"', ["variants[1].settings", "credential"]),
+        ('[[places]]\nprovider = "asw"', ["place 'here'", "Did you mean 'aws'"]),
+        ('[[places]]\nprovider = "aws"', ["place 'here'", "needs an instance_type"]),
+        ("[[places]]\nspot = true", ["place 'here'", "spot has no meaning"]),
+        ("[[places]]\nttl_minutes = 5", ["place 'here'", "for clouds"]),
+        ('places = [{ name = "a" }, { name = "a" }]', ["two places are named 'a'"]),
+        ("[[sweeps]]\nuser = [1]", ["sweeps[1]", "Did you mean 'users'"]),
+        ("[[sweeps]]\nusers = [1, -2]", ["sweeps[1].users[2]"]),
+        ('[[sweeps]]\narrival = "poison"', ["sweeps[1].arrival", "'poisson'"]),
+        ('[[sweeps]]\nonly = "lama.cpp"', ["sweeps[1].only", "Did you mean 'llama.cpp'"]),
+        ('[[sweeps]]\nprompts_file = "gone.txt"', ["sweeps[1]", "no file at"]),
+        ("[[sweeps]]\ninput_tokens = 5000", ["sweeps[1]", "context is 4096"]),
+        ('[[evals]]\nsuite = "gsm8"', ["evals[1]", "gsm8k"]),
+        ("[[scale_outs]]", ["scale_outs[1]", "needs a service"]),
+        ("[[sweeps]]\nusers = ", ["not valid TOML", "line 2"]),
+        ("rounds = 0", ["rounds", "equal to 1"]),
+    ],
+)
+async def test_a_mistake_is_reported_with_its_key_before_anything_starts(
+    assistant, file, text, expected
+):
+    setup.set_budget(Lab.from_environment(), 5)
+
+    refusal = await assistant.refusal("run_study", file=file(f"{text}\n{HEAD}"))
+
+    assert [words for words in expected if words not in refusal] == [], refusal
+    assert (await assistant.list_runs()).total == 0
+
+
+async def test_a_huge_matrix_is_refused_before_it_is_expanded(assistant):
+    many = list(range(16, 5016))
+    variant = {"engine": "ollama", "model": "m", "settings": dict.fromkeys("abc", many)}
+
+    refusal = await assistant.refusal("run_study", variants=[variant])
+
+    assert "125,000,000,000 variants, and the limit is 64" in refusal
+
+
+async def test_the_largest_preview_fits_in_a_reply(assistant):
+    settings = {"slots": list(range(1, 9)), "context": [2**n for n in range(10, 18)]}
+    variant = {"engine": "vllm", "model": "google/gemma-4-31B-it", "settings": settings}
+
+    preview = await assistant.run_study(variants=[variant], places=[{"gpu": "T4"}], preview=True)
+
+    assert len(json.dumps(preview, separators=(",", ":"))) <= 8000
+    assert "would not start" in preview.finding("does_not_fit").summary
+
+
+async def test_with_nothing_given_the_shipped_studies_are_named(assistant):
+    assert "cpu-engines" in await assistant.refusal("run_study")
+    assert "Did you mean 'cpu-engines'" in await assistant.refusal("run_study", file="cpu-engine")

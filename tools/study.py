@@ -1,0 +1,57 @@
+"""The tool that runs a whole experiment."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from inferlab.core.study import StudyResult
+
+from .arguments import DEFAULT_WAIT_S, WaitSeconds
+from .toolset import Call, Toolset
+
+tools = Toolset()
+
+Tables = list[dict[str, Any]] | None
+
+
+@tools(open_world=True, always_ask=True)
+def run_study(
+    call: Call,
+    file: Annotated[
+        str | None, Field(description="TOML, or cpu-engines. Arguments replace its keys.")
+    ] = None,
+    variants: Annotated[
+        Tables,
+        Field(description="Each: engine, model, settings, place. A list of values is a matrix."),
+    ] = None,
+    places: Annotated[
+        Tables,
+        Field(description="Each: name, and provider, host etc. as in create_instance."),
+    ] = None,
+    sweeps: Annotated[Tables, Field(description="Each: run_concurrency_sweep's workload.")] = None,
+    capacities: Annotated[Tables, Field(description="Likewise, find_capacity's.")] = None,
+    evals: Annotated[Tables, Field(description="run_quality_eval's.")] = None,
+    scale_outs: Annotated[Tables, Field(description="run_scale_out_test's.")] = None,
+    rounds: Annotated[int | None, Field(description="Interleave variants this often.")] = None,
+    preview: Annotated[bool, Field(description="Only give time and worst-case cost.")] = False,
+    wait_s: WaitSeconds = DEFAULT_WAIT_S,
+) -> StudyResult:
+    """Compare engines, models, settings or machines in one call: deploy, verify and measure each
+    variant, then report, tear down and audit. Preview first if it uses a cloud. Follow with
+    get_run. Repeating the call resumes it while unfinished."""
+    from inferlab.lab.studies import control
+
+    wait = call.wait(wait_s)
+    given = {
+        "variants": variants,
+        "places": places,
+        "sweeps": sweeps,
+        "capacities": capacities,
+        "evals": evals,
+        "scale_outs": scale_outs,
+        "rounds": rounds,
+    }
+    inline = {key: value for key, value in given.items() if value is not None}
+    if preview:
+        return control.preview(call.lab, file, inline)
+    return control.get(call.lab, wait, control.start(call.lab, file, inline))
