@@ -247,7 +247,7 @@ def test_the_command_reads_an_indented_array_as_powershell_saves_it(tmp_path):
     path = tmp_path / "results.json"
     path.write_text(json.dumps([vllm(1), vllm(2)], indent=2), "utf-16", newline="\r\n")
 
-    done = CliRunner().invoke(app, ["import", str(path), "--engine", "vllm", "--json"])
+    done = CliRunner().invoke(app, ["import", str(path), "--engine", "vLLM ", "--json"])
 
     [row] = json.loads(done.stdout)["runs"]
     assert (row["engine"], row["started_at"]) == ("vllm", "2026-03-01T12:00:00Z")

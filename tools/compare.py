@@ -27,5 +27,5 @@ def compare_runs(
     differences first."""
     from inferlab.lab import compare
 
-    subjects = compare.load(call.lab, runs)
+    subjects, baseline = compare.with_baseline(call.lab, compare.load(call.lab, runs), baseline)
     return compare.compare(subjects, metric, baseline, group_by, max_ttft_ms, max_tpot_ms)

@@ -3,13 +3,21 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from inferlab.core.comparison import Comparison
+from inferlab.core.comparison import (
+    ComparedLevel,
+    Comparison,
+    Difference,
+    QualityComparison,
+    Recommendation,
+)
 
 LONGEST_VALUE = 80
+MAIN_CHOICES = ("one_user", "cheapest_per_token", "cheapest_per_hour")
 
 
 def trim_comparison(result: Comparison, fits: Callable[[Comparison], bool]) -> None:
     result.left_off = {}
+    result.next_step = f"{result.next_step} What is left_off is in write_report."
     for kind in _cuts(result):
         result.left_off[kind] = result.left_off.get(kind, 0) + 1
         if fits(result):
@@ -18,35 +26,74 @@ def trim_comparison(result: Comparison, fits: Callable[[Comparison], bool]) -> N
 
 def _cuts(result: Comparison) -> Iterator[str]:
     """Each step leaves one thing off, and names its kind."""
+    advice = result.recommendation or Recommendation(summary="")
+    quality = result.quality or QualityComparison(scores=[], pairs=[], summary="")
     figures = [figure for level in result.levels for figure in level.figures]
-    for difference in result.differences:
+    unsure = [each for each in result.differences if each.kind == "unknown"]
+    yield from _shorten_values(result.differences)
+    yield from _pop("findings", result.findings)  # each run's doubts still has their codes
+    yield from _clear("difference_values", unsure, "values", {})
+    yield from _repeated_values(result.differences)
+    yield from _clear("intervals", figures, "ci", None)
+    yield from _pop("pairs", quality.pairs, keep=3)
+    for level in result.levels:
+        yield from _also_rans(level, result.lower_is_better)
+    yield from _pop("would_change", advice.would_change, keep=3)
+    if advice.cheapest_per_token:
+        yield from _drop_choices(advice, keep=MAIN_CHOICES)
+    yield from _clear("difference_values", result.differences[5:], "values", {})
+    yield from _clear("favours", [d for d in result.differences if d.favours[3:]], "favours", [])
+    yield from _pop("warnings", advice.warnings, keep=2)
+    yield from _pop("notes", result.notes, keep=3)
+    yield from _clear("figures_of_levels", result.levels[:-1], "figures", [])
+    yield from _clear("difference_notes", result.differences, "note", "")
+    yield from _clear("difference_values", result.differences, "values", {})
+    yield from _pop("groups", result.groups)
+    yield from _clear("ties", list(advice.choices().values()), "tied_with", [])
+    yield from _pop("scores", quality.scores)
+    named = {result.baseline, *(level.winner for level in result.levels)}
+    for run in [each for each in reversed(result.runs) if each.run not in named]:
+        result.runs.remove(run)
+        yield "runs"
+    yield from _clear("figures_of_levels", result.levels, "figures", [])
+    yield from _pop("levels", result.levels, keep=6)
+    yield from _pop("runs", result.runs)
+    yield from _clear("favours", result.differences, "favours", [])
+    yield from _drop_choices(advice)
+
+
+def _drop_choices(advice: Recommendation, keep: tuple[str, ...] = ()) -> Iterator[str]:
+    """Its summary still names them."""
+    for name in reversed(advice.choices()):
+        if name not in keep:
+            setattr(advice, name, None)
+            yield "choices"
+
+
+def _shorten_values(differences: list[Difference]) -> Iterator[str]:
+    for difference in differences:
         for label, value in difference.values.items():
             if value and len(value) > LONGEST_VALUE:
                 difference.values[label] = f"{value[:LONGEST_VALUE]}…"
                 yield "ends_of_values"
-    yield from _pop("findings", result.findings)  # each run's doubts still has their codes
-    yield from _clear("intervals", figures, "ci", None)
-    yield from _clear("ratios", figures, "ratio", None)
-    if result.quality:
-        yield from _pop("pairs", result.quality.pairs, keep=3)
-    yield from _clear("difference_values", result.differences[5:], "values", {})
-    yield from _clear("difference_notes", result.differences, "note", "")
-    if advice := result.recommendation:
-        yield from _pop("would_change", advice.would_change, keep=2)
-    yield from _clear("difference_values", result.differences, "values", {})
-    yield from _clear("figures_of_levels", result.levels[:-1], "figures", [])
-    yield from _clear("favours", result.differences, "favours", [])
-    yield from _clear("figures_of_levels", result.levels, "figures", [])
-    yield from _pop("levels", result.levels, keep=6)
-    yield from _pop("groups", result.groups)
-    yield from _pop("notes", result.notes, keep=3)
-    if advice:
-        yield from _pop("warnings", advice.warnings, keep=2)
-        choices = [value for _, value in advice if hasattr(value, "tied_with")]
-        yield from _clear("ties", choices, "tied_with", [])
-    if result.quality:
-        yield from _pop("scores", result.quality.scores)
-    yield from _pop("runs", result.runs)
+
+
+def _repeated_values(differences: list[Difference]) -> Iterator[str]:
+    """One run stands for each value."""
+    for difference in reversed(differences):
+        first = {value: label for label, value in reversed(difference.values.items())}
+        if len(first) < len(difference.values):
+            difference.values = {label: value for value, label in reversed(first.items())}
+            yield "repeated_values"
+
+
+def _also_rans(level: ComparedLevel, lower_is_better: bool) -> Iterator[str]:
+    """All but the best two, from the worst."""
+    sign = 1 if lower_is_better else -1
+    ranked = sorted(level.figures, key=lambda each: (each.value is None, sign * (each.value or 0)))
+    for figure in reversed(ranked[2:]):
+        level.figures.remove(figure)
+        yield "figures"
 
 
 def _pop(kind: str, items: list[Any], keep: int = 0) -> Iterator[str]:

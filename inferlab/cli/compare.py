@@ -2,20 +2,20 @@
 
 import re
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Annotated
 
 from typer import Argument, Option
 
-from inferlab.agent.jobs import Load
 from inferlab.cli.runner import command
 from inferlab.core.comparison import (
     DEFAULT_METRIC,
     METRICS,
-    Choice,
     Comparison,
     Difference,
     Gate,
     Recommendation,
+    load_words,
 )
 from inferlab.core.errors import LabError
 from inferlab.core.results import Result
@@ -48,9 +48,7 @@ def compare_runs(
             raise LabError("--max-regression needs a baseline.", "Add --baseline FILE or RUN.")
         allowed = _share(max_regression)
         return compare.check(subjects, compare.load_baseline(lab, baseline), metric, allowed)
-    if baseline and not any(baseline in (*each.ids, each.label) for each in subjects):
-        subjects = compare.labelled([*compare.load_baseline(lab, baseline), *subjects])
-        baseline = subjects[0].label
+    subjects, baseline = compare.with_baseline(lab, subjects, baseline)
     return compare.compare(subjects, metric, baseline, group_by, max_ttft_ms, max_tpot_ms)
 
 
@@ -81,9 +79,19 @@ def show_comparison(result: Comparison) -> None:
         say("")
         table(["", "best", *columns, "ratio"], rows, left=2)
     if result.quality:
-        scores = [(s.label, s.correct, s.questions, s.score) for s in result.quality.scores]
+        scores = [
+            (s.label, s.suite, s.correct, s.questions, s.score) for s in result.quality.scores
+        ]
         say("")
-        table(["", "correct", "questions", "score"], scores)
+        table(["", "suite", "correct", "questions", "score"], scores, left=2)
+        pairs = [
+            (p.first, p.second, p.better, p.only_first_correct, p.only_second_correct, p.p_value)
+            for p in result.quality.pairs
+        ]
+        if pairs:
+            say("")
+            headers = ["first", "second", "better", "only\nfirst", "only\nsecond", "p"]
+            table(headers, pairs, left=3)
     if result.recommendation:
         say("")
         _show_advice(result.recommendation)
@@ -110,7 +118,7 @@ def show_gate(result: Gate) -> None:
         for change in result.changes
     ]
     if rows:
-        table(["", "at", "baseline", result.metric, "worse by", ""], rows, left=2)
+        table([result.metric, "at", "baseline", "now", "worse by", ""], rows, left=2)
     for note in result.notes:
         prose(note)
 
@@ -119,9 +127,13 @@ def _show_differences(differences: Sequence[Difference]) -> None:
     from inferlab.cli.render import prose
 
     for each in differences:
-        values = "; ".join(f"[{label}] {v or 'unknown'}" for label, v in each.values.items())
+        if each.kind == "unknown":  # the summary names these
+            continue
         favours = f" Favours [{'], ['.join(each.favours)}]." if each.favours else ""
-        prose(f"{each.name}: {values}.{favours} {each.note}", indent="  ")
+        prose(f"{each.name}:{favours} {each.note}", indent="  ")
+        for value in dict.fromkeys(each.values.values()):
+            names = [f"[{label}]" for label, own in each.values.items() if own == value]
+            prose(f"{value or 'unknown'}  {' '.join(names)}", indent="    ")
 
 
 def _show_levels(result: Comparison) -> None:
@@ -132,7 +144,7 @@ def _show_levels(result: Comparison) -> None:
     rows = []
     for level in result.levels:
         values = {figure.label: figure.value for figure in level.figures}
-        at = _load(level.users, level.rate)
+        at = load_words(level.users, level.rate)
         at += f", {level.input_tokens} in" if level.input_tokens else ""
         rows.append([at, names.get(level.winner or ""), *map(values.get, columns), level.ratio])
     table([result.metric, "winner", *columns, "best over\nsecond"], rows, left=2)
@@ -142,11 +154,10 @@ def _show_advice(advice: Recommendation) -> None:
     from inferlab.cli.render import prose, table
 
     prose(advice.summary, "bold")
-    figures = ("output_tok_s", "ttft_p95_ms", "usd_per_hour", "usd_per_mtok")
+    figures = attrgetter("output_tok_s", "ttft_p95_ms", "usd_per_hour", "usd_per_mtok")
     rows = [
-        [name.replace("_", " "), c.label, _load(c.users, c.rate), *(getattr(c, f) for f in figures)]
-        for name, c in advice
-        if isinstance(c, Choice)
+        [name.replace("_", " "), each.label, load_words(each.users, each.rate), *figures(each)]
+        for name, each in advice.choices().items()
     ]
     if rows:
         headers = ["output\ntok/s", "TTFT ms\np95", "$ an\nhour", "$ per\nMtok"]
@@ -155,7 +166,3 @@ def _show_advice(advice: Recommendation) -> None:
         prose(warning, "yellow")
     for line in advice.would_change:
         prose(line, indent="  ")
-
-
-def _load(users: int | None, rate: float | None) -> str:
-    return str(Load(users, rate)) if users or rate else "no fixed load"

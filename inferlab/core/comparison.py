@@ -1,12 +1,14 @@
 """Runs side by side: what differs, who won, and what to run."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
+from inferlab.agent.jobs import Load
 from inferlab.core.nouns import Run, Value, optional
 from inferlab.core.results import Level, Result, RunResult
 
 DEFAULT_METRIC = "output_tok_s"
+IMPORTED_NOTE = "An imported run comes from a file, without the records that its figures rest on."
 
 
 class Metric(NamedTuple):
@@ -28,6 +30,13 @@ METRICS = {  # each is a field of Level
     "response_time_s": Metric("response time", True),
     "usd_per_mtok": Metric("cost per token", True),
 }
+
+
+def load_words(users: int | None, rate: float | None) -> str:
+    """Beside a rate, `users` is an imported run's cap on the requests in flight."""
+    if users and rate:
+        return f"{Load(None, rate)}, {users} at most"
+    return str(Load(users, rate)) if users or rate else "no fixed load"
 
 
 class Place(NamedTuple):
@@ -66,6 +75,11 @@ class Subject:
     @property
     def is_eval(self) -> bool:
         return self.run.kind == "eval" or self.result.quality is not None
+
+    def priced(self, usd_per_hour: float | None, spot: bool) -> "Subject":
+        """Only its instance changes."""
+        instance = self.run.instance.model_copy(update={"usd_per_hour": usd_per_hour, "spot": spot})
+        return replace(self, run=self.run.model_copy(update={"instance": instance}))
 
 
 class ComparedRun(Value):
@@ -118,6 +132,7 @@ class Group(Value):
 
 class Score(Value):
     label: str
+    suite: str
     questions: int
     correct: int
     score: float | None
@@ -132,7 +147,7 @@ class PairedScores(Value):
     only_first_correct: int
     only_second_correct: int
     p_value: float  # exact McNemar test, two-sided
-    better: str | None
+    better: str | None  # by Holm's correction, over all the pairs
     left_out: int = optional(0, "Shared questions on which a request failed.")
 
 
@@ -153,6 +168,7 @@ class Choice(Value):
     user_tok_s: float | None = optional()
     ttft_p95_ms: float | None = optional()
     usd_per_hour: float | None = optional()
+    spot: bool = optional(False)
     usd_per_mtok: float | None = optional()
     tied_with: list[str] = optional([], "Labels that the repeats cannot tell from it.")
 
@@ -164,9 +180,14 @@ class Recommendation(Value):
     cheapest_per_token: Choice | None = optional(description="At the prices paid.")
     cheapest_per_token_on_demand: Choice | None = optional()
     cheapest_per_token_spot: Choice | None = optional()
-    cheapest_per_hour: Choice | None = optional()
+    cheapest_per_hour: Choice | None = optional(description="At the prices paid.")
+    cheapest_per_hour_on_demand: Choice | None = optional()
+    cheapest_per_hour_spot: Choice | None = optional()
     would_change: list[str] = optional([])
     warnings: list[str] = optional([])
+
+    def choices(self) -> dict[str, Choice]:
+        return {name: value for name, value in self if isinstance(value, Choice)}
 
 
 class Comparison(Result):
@@ -178,6 +199,7 @@ class Comparison(Result):
     runs: list[ComparedRun]
     levels: list[ComparedLevel]
     crossover_users: int | None
+    crossover_rate: float | None = optional()
     groups: list[Group] = optional([])
     quality: QualityComparison | None = optional()
     recommendation: Recommendation | None = optional()

@@ -3,13 +3,14 @@
 import hashlib
 import json
 import math
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from inferlab.analysis.compare import gate, pooling, whole
+from inferlab.analysis.compare.choices import LatencyTargets
 from inferlab.analysis.compare.labels import labels
-from inferlab.analysis.compare.recommendation import LatencyTargets
 from inferlab.analysis.levels import Sample
 from inferlab.core.comparison import DEFAULT_METRIC, METRICS, Comparison, Gate, Place, Subject
 from inferlab.core.errors import LabError, unknown
@@ -31,7 +32,22 @@ def load_baseline(lab: Lab, name: str) -> list[Subject]:
     """A run by its id, or the runs in a file, which is not stored."""
     if name in lab.runs.ids():
         return load(lab, [name])
+    if not os.path.exists(os.path.expanduser(name)):  # noqa: PTH110, PTH111 - pathlib's can raise
+        raise LabError(
+            f"The baseline {name[:200]!r} is neither a run nor a file.",
+            "list_runs shows the runs' ids, and write_report saves one as JSON.",
+        )
     return labelled([Subject("", run, result) for run, result in imports.read(name)])
+
+
+def with_baseline(
+    lab: Lab, subjects: Sequence[Subject], name: str | None
+) -> tuple[list[Subject], str | None]:
+    """A baseline that is not among the runs joins them. Also gives its id."""
+    if not name or any(name in (*each.ids, each.label) for each in subjects):
+        return list(subjects), name or None
+    added, present = load_baseline(lab, name), {each.id for each in subjects}
+    return labelled([*(each for each in added if each.id not in present), *subjects]), added[0].id
 
 
 def labelled(subjects: Sequence[Subject]) -> list[Subject]:
@@ -63,6 +79,8 @@ def compare(
         comparison.next_step = "Wait for the unfinished runs with get_run, then compare again."
     elif len(subjects) == 1:
         comparison.next_step = "Name a second run. list_runs shows their ids."
+    elif not comparison.levels and not comparison.quality:
+        comparison.next_step = "Measure each with the same users and input_tokens."
     else:
         comparison.next_step = "The differences belong with the figures."
     return comparison

@@ -2,18 +2,22 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from inferlab.analysis.compare.facts import NONE, bits, facts_of
-from inferlab.analysis.compare.matching import Row
+from inferlab.analysis.compare.facts import BESIDE, facts_of
+from inferlab.analysis.compare.matching import Row, where
+from inferlab.analysis.compare.weights import NONE, bits
 from inferlab.analysis.stats import ratio
 from inferlab.core.comparison import Difference, Subject
+from inferlab.core.gpus import gpu_named
+from inferlab.core.results import Level
 
 TOKENS_APART = 1.05
 FEW_TOKENS = 4
 ROUND_TRIPS_APART_MS = 5.0
+MOST_NAMED = 6
 # Where no run recorded one of these, nothing says that the comparison is fair.
 DECISIVE = ("precision", "slots", "drafter", "gpu")
 
-Merit = Callable[[str], float | None]  # the higher, the faster
+Merit = Callable[[str], float | None]  # the higher, the better for a run's figures
 
 
 def _fewer_bits(precision: str) -> float | None:
@@ -21,27 +25,57 @@ def _fewer_bits(precision: str) -> float | None:
     return count and -count
 
 
+def _less(number: str) -> float:
+    return -float(number)
+
+
+def _bandwidth(gpu: str) -> float | None:
+    spec = gpu_named(gpu)
+    return 0.0 if gpu == NONE else spec.bandwidth_gb_s if spec else None
+
+
 _EFFECTS: dict[str, tuple[Merit | None, str]] = {
-    "model": (None, "Check that these names are the same model."),
+    "model": (None, "Unless these name one model, the engines do different work."),
     "precision": (_fewer_bits, "Fewer bits are faster for one user, and may answer worse."),
     "slots": (float, "Users beyond the slots wait in a queue."),
     "drafter": (lambda name: name != NONE, "Drafting speeds up few users, and may slow many."),
     "kv_dtype": (None, "A smaller type holds more requests, and may answer worse."),
     "cuda_graphs": (lambda state: state != "off", "Without them, a token can take twice as long."),
+    "gpu": (_bandwidth, "Speed for one user follows memory bandwidth."),
     "cpu": (None, "A CPU can change the winner on the same GPU."),
-    "source": (None, "An imported run has another client's prompts and timing."),
+    "market": (lambda name: name == "spot", "Spot costs less, and can be reclaimed."),
+    "usd_per_hour": (_less, "It bears on cost alone."),
+    "measured_by": (None, "Each program has its own prompts and timing."),
     "thinking": (None, "Reasoning counts as output, and delays the answer."),
     "output_tokens": (float, "Longer replies spread the prompt's cost, which raises throughput."),
     "reuse_prompts": (lambda state: state == "on", "A cached prompt is not computed again."),
     "shared_prefix_tokens": (float, "A cached prefix is not computed again."),
-    "client": (None, "TTFT includes the network."),
+    "client": (lambda place: place == BESIDE, "TTFT includes the network."),
+    "eval_output_tokens": (float, "A reply that is cut off is not correct."),
 }
 
 
 def differences(subjects: Sequence[Subject], rows: Sequence[Row]) -> list[Difference]:
     """Those that are certain come first."""
-    found = [*_recorded(subjects), *_tokens(rows), *_round_trips(subjects)]
+    found = [*_recorded(subjects, rows), *_tokens(rows), *_round_trips(subjects)]
     return sorted(found, key=lambda difference: difference.kind == "unknown")
+
+
+def certain(found: Sequence[Difference]) -> list[str]:
+    return list(dict.fromkeys(each.name for each in found if each.kind == "differs"))
+
+
+def what_differs(found: Sequence[Difference]) -> str:
+    names = certain(found)
+    unsure = list(dict.fromkeys(each.name for each in found if each.name not in names))
+    said = f"The runs differ in {listed(names)}" if names else "No recorded fact differs"
+    return f"{said}; not all record {listed(unsure)}." if unsure else f"{said}."
+
+
+def listed(names: Sequence[str], most: int = MOST_NAMED) -> str:
+    if len(names) > most:
+        names = [*names[: most - 1], f"{len(names) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def unknown_to_all(subjects: Sequence[Subject]) -> list[str]:
@@ -49,11 +83,13 @@ def unknown_to_all(subjects: Sequence[Subject]) -> list[str]:
     return [name for name in DECISIVE if all(facts[name] is None for facts in each)]
 
 
-def _recorded(subjects: Sequence[Subject]) -> Iterator[Difference]:
+def _recorded(subjects: Sequence[Subject], rows: Sequence[Row]) -> Iterator[Difference]:
     by_name: dict[str, dict[str, str | None]] = {}
     for subject in subjects:
         for name, value in facts_of(subject).items():
             by_name.setdefault(name, {})[subject.label] = value
+    if by_name["weights"] == by_name["model"]:
+        del by_name["weights"]
     for name, values in by_name.items():
         if len(distinct := set(values.values())) < 2:
             continue
@@ -62,7 +98,15 @@ def _recorded(subjects: Sequence[Subject]) -> Iterator[Difference]:
             continue
         merit, note = _EFFECTS.get(name, (None, ""))
         merits = {label: merit(value) for label, value in values.items() if merit and value}
+        if name == "slots" and (most := _most_users(rows)):  # a slot that is never used is no help
+            merits = {label: min(slots or 0, most) for label, slots in merits.items()}
         yield Difference(name=name, values=values, favours=_highest(merits), note=note)
+
+
+def _most_users(rows: Sequence[Row]) -> int | None:
+    """None where arrivals set no limit."""
+    users = [row.users or 0 for row in rows]
+    return max(users) if users and all(users) else None
 
 
 def _highest(merits: Mapping[str, float | None]) -> list[str]:
@@ -72,29 +116,26 @@ def _highest(merits: Mapping[str, float | None]) -> list[str]:
     return [label for label, merit in known.items() if merit == max(known.values())]
 
 
+def _mean_reply(level: Level) -> float | None:
+    return ratio(level.output_tokens, level.requests - (level.failed or 0))
+
+
 def _tokens(rows: Sequence[Row]) -> Iterator[Difference]:
     """What was really sent and received, at the first level where it parts."""
-    for name, sign, effect in (
-        ("tokens_sent", -1, "Shorter prompts start sooner."),
-        ("tokens_received", 1, "Longer replies raise throughput."),
-    ):
+    figures: tuple[tuple[str, Callable[[Level], float | None], int, str], ...] = (
+        ("tokens_sent", lambda level: level.input_tokens, -1, "Shorter prompts start sooner."),
+        ("tokens_received", _mean_reply, 1, "Longer replies raise throughput."),
+    )
+    for name, read, sign, effect in figures:
         for row in rows:
-            counts = {
-                label: count
-                for label, level in row.levels.items()
-                if (
-                    count := level.input_tokens
-                    if name == "tokens_sent"
-                    else ratio(level.output_tokens, level.requests - level.failed)
-                )
-            }
+            counts = {label: n for label, level in row.levels.items() if (n := read(level))}
             least, most = min(counts.values(), default=0), max(counts.values(), default=0)
             if most > TOKENS_APART * least and most - least > FEW_TOKENS:
                 yield Difference(
                     name=name,
                     values={label: f"{count:.0f}" for label, count in counts.items()},
                     favours=_highest({label: sign * round(n) for label, n in counts.items()}),
-                    note=f"Mean per request at {row}. {effect}",
+                    note=f"Mean per request at {where(row, rows)}. {effect}",
                 )
                 break
 

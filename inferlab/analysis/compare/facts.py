@@ -1,82 +1,59 @@
 """What was recorded about a run, as text that can be set beside another's. None is unknown."""
 
+import hashlib
 import re
 import shlex
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
 from urllib.parse import urlsplit
 
+from inferlab.analysis.compare import weights as of_weights
+from inferlab.analysis.compare.weights import NONE
 from inferlab.core.comparison import Subject
+from inferlab.core.gpus import gpu_named
 from inferlab.core.nouns import Deployment, Observed, Run
+from inferlab.core.workload import DEFAULT_REQUESTS_PER_USER, DEFAULT_SECONDS
 
 Facts = dict[str, str | None]
 
-NONE = "none"
 DEFAULT = "default"
-_QUANTISED = re.compile(
-    r"(?<![A-Z0-9])(I?Q\d(?:_[A-Z0-9]+)*|W\d+A\d+|(?:NV|MX)?FP[48]|INT[48]|[48]-?BIT|AWQ|GPTQ)"
-    r"(?![A-Z0-9])"
-)
-_TYPE_NAMES = {"bfloat16": "BF16", "float16": "F16", "half": "F16", "float32": "F32"}
+BESIDE = "beside the engine"
+LONGEST_PROMPT = 48
 _NO_GRAPHS = {"--enforce-eager", "--disable-cuda-graph", "--disable-decode-cuda-graph"}
-_PATTERN = ("requests_per_user", "seconds", "burst", "pause_s", "max_in_flight")
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_SERVICE_SHAPE = re.compile(r"(?P<gpu>.+)-(?P<cores>\d+)cpu-(?P<memory_gib>\d+)gb")
+# Our words for the settings that SGLang's result files describe.
+_IMPORTED_SETTINGS = {
+    "quantization": "precision",
+    "speculative_algorithm": "drafter",
+    "kv_cache_dtype": "kv_dtype",
+    "dtype": "dtype",
+}
 
 
 def facts_of(subject: Subject) -> Facts:
     """A fact that does not apply to this kind of run is absent."""
     asked = _questions(subject) if subject.is_eval else _workload(subject)
-    return setup_of(subject) | asked
-
-
-def setup_of(subject: Subject) -> Facts:
-    """What served the requests."""
-    run = subject.run
-    deployment = run.deployment
-    weights, runtime = deployment.weights, deployment.runtime
-    seen = deployment.observed or Observed()
-    asked: dict[str, Any] = dict(deployment.settings or {})
-    ours = DEFAULT if asked else None  # of a server that is not ours, no default can be assumed
-    facts = {
-        "engine": deployment.engine,
-        "model": weights.name if weights else deployment.model,
-        "precision": _precision(deployment),
-        "slots": seen.slots or asked.get("slots"),
-        "drafter": _drafter(subject),
-        "context": seen.context or asked.get("context"),
-        "kv_dtype": seen.kv_dtype or asked.get("kv_dtype") or ours,
-        "cuda_graphs": _cuda_graphs(deployment),
-        **_machine(run),
-        "version": seen.version or asked.get("version"),
-        "build": seen.build,
-        "backend": seen.backend,
-        "image": runtime and (runtime.image or NONE),
-        "patch": runtime and (runtime.patch or NONE),
-        "revision": weights and weights.revision,
-        "dtype": asked.get("dtype") or ours,
-        "memory_fraction": asked.get("memory_fraction") or ours,
-        "gpus_used": ours if asked.get("gpus") is None else asked["gpus"],
-        "args": ours and (shlex.join(asked["args"]) or NONE),
-        "env": ours and (shlex.join(map("=".join, sorted(asked["env"].items()))) or NONE),
-        "usd_per_hour": run.instance.usd_per_hour,
-    }
-    return {name: _text(value) for name, value in facts.items()}
+    return {name: _text(value) for name, value in (_setup(subject) | asked).items()}
 
 
 def same_setup(first: Subject, second: Subject) -> bool:
-    """Too little is known of a server that is not ours to tell it by anything but its address."""
-    one, other = first.run.deployment, second.run.deployment
-    if one.id == other.id:
-        return True
-    told_apart = one.settings is None and one.address.url != other.address.url
-    return not told_apart and setup_of(first) == setup_of(second)
+    """Whether two starts are of one thing. An instance's name, its port and a spot price change
+    from start to start, and an engine's log may have come too late for one of them."""
 
+    def asked(run: Run) -> tuple[object, ...]:
+        it = run.deployment
+        address = None if it.settings else it.address.url
+        return it.engine, it.model, it.settings, address, run.instance.spot
 
-def bits(precision: str) -> float | None:
-    """Of each weight, to the nearest whole bit that the name gives."""
-    if precision in ("AWQ", "GPTQ"):
-        return None  # either comes in 4 bits and in 8
-    return float(found[0]) if (found := re.search(r"\d+", precision)) else None
+    def found(run: Run) -> dict[str, object]:
+        return dict(run.deployment.observed or Observed()) | _build(run.deployment) | _machine(run)
+
+    one, other = found(first.run), found(second.run)
+    agree = all(one[name] == other[name] or None in (one[name], other[name]) for name in one)
+    return agree and asked(first.run) == asked(second.run)
 
 
 def _text(value: object) -> str | None:
@@ -85,103 +62,168 @@ def _text(value: object) -> str | None:
     return None if value in (None, "") else f"{value:g}" if type(value) is float else str(value)
 
 
-def _precision(deployment: Deployment) -> str | None:
-    weights, settings = deployment.weights, deployment.settings
-    if weights and weights.quantisation:
-        return weights.quantisation.upper()
-    flags = " ".join(settings.args) if settings else ""
-    if method := re.search(r"(?:--quantization|--isq|(?<!\S)-q)[ =](\S+)", flags):
-        return method[1].upper()
-    if named := _QUANTISED.findall(deployment.model.rpartition("/")[2].upper()):
-        return str(next(filter(bits, named), named[0]))
-    if weights is None or weights.format != "safetensors":
-        return None
-    return _TYPE_NAMES.get((settings and settings.dtype) or "", "as published")
+def _setup(subject: Subject) -> dict[str, object]:
+    """What served the requests. Labels are made from the first of these that tell runs apart."""
+    run = subject.run
+    deployment, seen = run.deployment, run.deployment.observed or Observed()
+    asked: dict[str, Any] = dict(deployment.settings or {})
+    ours = DEFAULT if asked else None  # of a server that is not ours, no default can be assumed
+    facts: dict[str, object] = {
+        "engine": _named(deployment.engine),
+        "model": _named(of_weights.base_model(deployment)),
+        "precision": of_weights.precision(deployment),
+        "slots": seen.slots or asked.get("slots"),
+        "drafter": of_weights.drafter(subject),
+        "context": seen.context or asked.get("context"),
+        "kv_dtype": seen.kv_dtype or asked.get("kv_dtype") or ours,
+        "cuda_graphs": _cuda_graphs(deployment),
+        **_machine(run),
+        "version": seen.version or asked.get("version"),
+        "backend": seen.backend,
+        "dtype": asked.get("dtype") or ours,
+        "memory_fraction": asked.get("memory_fraction") or ours,
+        "gpus_used": ours if asked.get("gpus") is None else asked["gpus"],
+        "args": ours and (shlex.join(asked["args"]) or NONE),
+        "env": ours and (shlex.join(map("=".join, sorted(asked["env"].items()))) or NONE),
+        "weights": _named(of_weights.weights_name(deployment)),
+        **_build(deployment),
+        "build": seen.build,
+        "vector_instructions": seen.vector_instructions and " ".join(seen.vector_instructions),
+        "market": run.instance.rental and ("spot" if run.instance.spot else "on demand"),
+        "usd_per_hour": run.instance.usd_per_hour,
+    }
+    described = dict(_import_evidence(run).get("server") or {})
+    for theirs, name in _IMPORTED_SETTINGS.items():
+        facts[name] = described.pop(theirs, facts[name])
+    if described:
+        facts["args"] = " ".join(f"{name}={value}" for name, value in described.items())
+    return facts
 
 
-def _drafter(subject: Subject) -> str | None:
-    """Ollama drafts without being asked, which shows only in its log."""
-    deployment = subject.run.deployment
-    if named := deployment.settings and deployment.settings.drafter:
-        return named
-    found = [
-        finding.evidence.get("drafter")
-        for finding in (*deployment.findings, *subject.run.findings, *subject.result.findings)
-        if finding.code == "speculative_decoding"
-    ]
-    if named := next(filter(None, [deployment.startup.get("drafter"), *found]), None):
-        return PurePath(named).name
-    counted = [level.engine_counters.get("draft_tokens") for level in subject.result.levels]
-    if found or any(counted):
-        return "on"
-    return NONE if deployment.settings or 0 in counted else None
+def _named(name: str) -> str | None:
+    """An import must call its engine and model something."""
+    return None if name == "unknown" else name
+
+
+def _import_evidence(run: Run) -> Mapping[str, Any]:
+    return next((each.evidence for each in run.findings if each.code == "imported"), {})
+
+
+def _build(deployment: Deployment) -> dict[str, object]:
+    weights, runtime, settings = deployment.weights, deployment.runtime, deployment.settings
+    return {
+        "runtime": runtime and runtime.kind,
+        "binary": settings and (settings.binary or DEFAULT),
+        "image": runtime and (runtime.image or NONE),
+        "patch": runtime and (runtime.patch or NONE),
+        "revision": weights and weights.revision,
+        "weights_bytes": weights and weights.size_bytes,
+    }
 
 
 def _cuda_graphs(deployment: Deployment) -> bool | str | None:
     if (settings := deployment.settings) is None:
         return None
-    if _NO_GRAPHS.intersection(settings.args):
+    if _NO_GRAPHS.intersection(settings.args) or "GGML_CUDA_DISABLE_GRAPHS" in settings.env:
         return False
     return DEFAULT if settings.cuda_graphs is None else settings.cuda_graphs
 
 
 def _machine(run: Run) -> dict[str, object]:
     instance, host = run.instance, run.deployment.host or {}
-    gpus = Counter(gpu["name"] for gpu in host.get("gpus", []))
-    cards = ", ".join(name if count == 1 else f"{count} x {name}" for name, count in gpus.items())
     where = instance.host or instance.instance_type
     if instance.provider == "local":
         where = run.load_host.get("label")
-    return {
+    gpus = Counter(_card(gpu["name"]) for gpu in host.get("gpus", []))
+    cards = ", ".join(name if count == 1 else f"{count} x {name}" for name, count in gpus.items())
+    facts = {
         "host": where or urlsplit(run.deployment.address.root).hostname,
-        # Cloud Run tells nothing of its machine, but a shape is named after its GPU.
-        "gpu": (cards or NONE) if host else instance.instance_type,
+        "gpu": (cards or NONE) if host else None,
         "driver": host.get("driver") or (NONE if host and not gpus else None),
         "cpu": host.get("cpu"),
         "cores": host.get("cores"),
+        "memory_gib": host.get("memory_mib") and round(host["memory_mib"] / 1024),
         "region": instance.region,
     }
+    # A service tells nothing of its machine but the name of its shape.
+    if not host and (shape := _SERVICE_SHAPE.fullmatch(instance.instance_type or "")):
+        facts |= shape.groupdict() | {"gpu": _card(shape["gpu"])}
+    return facts
 
 
-def _workload(subject: Subject) -> Facts:
+def _card(name: str) -> str:
+    """One name for a GPU, whether its driver or a cloud named it."""
+    spec = gpu_named(name)
+    return spec.name if spec and not spec.assumed else name
+
+
+def _workload(subject: Subject) -> dict[str, object]:
     run, workload = subject.run, subject.run.workload
     own = workload.get("prompts_file") or workload.get("trace_file")
-    system = workload.get("system_prompt")
-    pattern = [f"{name} {_text(workload[name])}" for name in _PATTERN if workload.get(name)]
-    if workload.get("rates") or workload.get("max_rate"):
-        pattern.append(f"arrival {workload.get('arrival')}")
-    if workload.get("trace_file"):
-        pattern.append(f"trace_speed {_text(workload.get('trace_speed'))}")
-    whole = "prompts_file" in workload  # another tool's file has only some of our fields
+    ours = "prompts_file" in workload  # another program's file has only some of our fields
     facts = {
-        "source": run.kind if run.kind in ("imported", "scale_out") else "measured",
+        "measured_by": _import_evidence(run).get("program", "inferlab"),
         "thinking": _thinking(subject),
-        "prompts": PurePath(own).name if own else "built-in" if whole else None,
+        "prompts": PurePath(own).name if own else "built-in" if ours else workload.get("dataset"),
         "output_tokens": workload.get("output_tokens"),
         "output_length": workload.get("output_length"),
         "reuse_prompts": workload.get("reuse_prompts"),
         "shared_prefix_tokens": workload.get("shared_prefix_tokens"),
-        "system_prompt": NONE if system == "" else system,
+        "system_prompt": _brief(workload["system_prompt"]) if ours else None,
         "temperature": workload.get("temperature"),
-        "pattern": ", ".join(pattern) or (DEFAULT if whole else None),
+        "pattern": _pattern(run) if ours else None,
+        "level_length": _level_length(workload) if ours else None,
         "warmup": workload.get("warmup"),
-        "client": run.load_host.get("label") if whole else None,
+        "refused_fields": " ".join(subject.result.method.refused_fields) or NONE if ours else None,
+        "client": _client(run) if ours else None,
     }
-    if own:
-        facts["prompts_sha256"] = subject.prompts_sha256
-    return {name: _text(value) for name, value in facts.items()}
+    return facts | {"prompts_sha256": subject.prompts_sha256} if own else facts
 
 
-def _questions(subject: Subject) -> Facts:
+def _brief(prompt: str) -> str:
+    if len(prompt) <= LONGEST_PROMPT:
+        return prompt or NONE
+    digest = hashlib.sha256(prompt.encode(errors="replace")).hexdigest()[:8]
+    return f"{prompt[: LONGEST_PROMPT - 10]}… {digest}"
+
+
+def _pattern(run: Run) -> str:
+    """How requests arrive."""
+    workload = run.workload
+    cap = f", at most {most} in flight" if (most := workload.get("max_in_flight")) else ""
+    if workload.get("trace_file"):
+        return f"trace at speed {_text(workload.get('trace_speed'))}{cap}"
+    if workload.get("rates") or workload.get("max_rate"):
+        return f"{workload.get('arrival')} arrivals{cap}"
+    if run.kind == "scale_out":
+        return "scale-out test"
+    return "bursts" if workload.get("burst") else "closed loop"
+
+
+def _level_length(workload: Mapping[str, Any]) -> str:
+    if workload.get("trace_file"):
+        return "the trace"
+    if workload.get("seconds") or workload.get("rates") or workload.get("max_rate"):
+        return f"{workload.get('seconds') or DEFAULT_SECONDS:g} s"
+    count = 1 if workload.get("burst") else workload.get("requests_per_user")
+    return f"{count or DEFAULT_REQUESTS_PER_USER} per user"
+
+
+def _client(run: Run) -> str:
+    """An engine that inferlab starts on a host listens on loopback, so its client runs there."""
+    beside = urlsplit(run.deployment.address.root).hostname in _LOOPBACK
+    return BESIDE if beside else "across a network"
+
+
+def _questions(subject: Subject) -> dict[str, object]:
     quality = subject.result.quality
-    facts = {
+    return {
         "suite": quality and PurePath(quality.suite).name,
         "questions": quality and quality.questions,
         "questions_sha256": quality and ",".join(h[:12] for h in quality.data_sha256.values()),
         "eval_thinking": _thinking(subject),
         "eval_output_tokens": subject.run.workload.get("output_tokens"),
     }
-    return {name: _text(value) for name, value in facts.items()}
 
 
 def _thinking(subject: Subject) -> bool | None:

@@ -2,16 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 
-from inferlab.analysis.compare.differences import differences
+from inferlab.analysis.compare.differences import certain, differences, what_differs
+from inferlab.analysis.compare.facts import facts_of
 from inferlab.analysis.compare.matching import match, shared, where
+from inferlab.analysis.compare.quality import paired
 from inferlab.analysis.compare.ranking import MOST_FAILED, Entry, apart, failed_share
-from inferlab.analysis.compare.whole import what_differs
+from inferlab.analysis.compare.significance import SIGNIFICANT
+from inferlab.analysis.compare.weights import NONE
 from inferlab.analysis.stats import ratio, tidy
-from inferlab.core.comparison import METRICS, Change, Difference, Gate, Subject
+from inferlab.core.comparison import IMPORTED_NOTE, METRICS, Change, Difference, Gate, Subject
 
 # Engine, version, weights and settings may differ: a gate is there to judge a change to them.
 MUST_MATCH = {
     "gpu",
+    "measured_by",
     "prompts",
     "prompts_sha256",
     "output_tokens",
@@ -32,6 +36,7 @@ def gate(
     changes: list[Change] = []
     obstacles: list[str] = []
     notes: list[str] = []
+    unmeasured = 0
     for subject in subjects:
         pair = min((_Pair(subject, each, metric) for each in baselines), key=_Pair.distance)
         found += pair.differences
@@ -39,11 +44,17 @@ def gate(
             obstacles.append(f"[{subject.label}] cannot be judged: {obstacle}.")
         else:
             changes += pair.changes(allowed, notes)
+            unmeasured += len(pair.baseline.result.levels) - len(pair.rows)
+        if "imported" in (subject.run.kind, pair.baseline.run.kind):
+            notes.append(IMPORTED_NOTE)
     worse = [change for change in changes if change.regressed]
     if worse:
-        said = f"Regression at {len(worse)} of {len(changes)} levels, first at {worse[0].at}."
+        said = f"{len(worse)} of {len(changes)} figures regressed, first at {worse[0].at}."
     else:
-        said = "" if obstacles else f"No level is more than {allowed * 100:g}% worse."
+        said = "" if obstacles else f"Nothing is more than {allowed * 100:g}% worse."
+    if unmeasured:
+        gap = f"Levels of the baseline that were not measured again: {unmeasured}."
+        said = f"{said} {gap}".strip()
     return Gate(
         verdict="regression" if worse else "not_comparable" if obstacles else "pass",
         summary=" ".join(filter(None, [what_differs(found), said, *obstacles])),
@@ -51,7 +62,7 @@ def gate(
         max_regression=allowed,
         differences=found,
         changes=changes,
-        notes=notes,
+        notes=list(dict.fromkeys(notes)),
     )
 
 
@@ -71,16 +82,16 @@ class _Pair:
                 return f"{whose} is not done ({each.result.state})"
         if self.subject.is_eval != self.baseline.is_eval:
             return "one of it and its baseline is an eval, and the other is not"
-        certain = {each.name for each in self.differences if each.kind == "differs"}
-        if blocking := sorted(certain & MUST_MATCH):
+        if blocking := [name for name in certain(self.differences) if name in self._must_match()]:
             return f"it differs from its baseline in {', '.join(blocking)}"
         if self.subject.is_eval:
-            return "an eval has no score" if None in self._scores() else None
+            then, score = self._scores()
+            return None if then and score is not None else "there is no score to lose, or none now"
         if not self.rows:
             return "it has no level in common with its baseline"
         for row in self.rows:
             before, now = row.levels[self.baseline.label], row.levels[self.subject.label]
-            unknown = getattr(now, self.metric) is None and now.failed < now.requests
+            unknown = getattr(now, self.metric) is None and failed_share(now) < 1
             if unknown or not getattr(before, self.metric):
                 return f"{self.metric} is unknown at {row}"
         return None
@@ -88,7 +99,7 @@ class _Pair:
     def changes(self, allowed: float, notes: list[str]) -> Iterator[Change]:
         label = self.subject.label
         if self.subject.is_eval:
-            yield _change(label, "the eval's score", *self._scores(), allowed, lower=False)
+            yield self._score_change(allowed, notes)
             return
         lower = METRICS[self.metric].lower_is_better
         for row in self.rows:
@@ -103,8 +114,31 @@ class _Pair:
             ):
                 notes.append(f"[{label}] at {change.at}: this may be noise. Use more repeats.")
             yield change
-        if missing := len(self.baseline.result.levels) - len(self.rows):
-            notes.append(f"[{label}] did not measure {missing} of its baseline's levels.")
+
+    def _must_match(self) -> set[str]:
+        facts = [facts_of(each) for each in (self.subject, self.baseline)]
+        names = set(MUST_MATCH)
+        if self.subject.is_eval:  # an answer is right or wrong on any machine
+            return names - {"gpu"}
+        if all(each["gpu"] == NONE for each in facts):
+            names |= {"cpu", "cores"}
+        if any(each["output_tokens"] is None for each in facts):  # all that its file tells of it
+            names.add("tokens_received")
+        return names
+
+    def _score_change(self, allowed: float, notes: list[str]) -> Change:
+        label = self.subject.label
+        change = _change(label, "the eval's score", *self._scores(), allowed, lower=False)
+        before, now = self.baseline.result.quality, self.subject.result.quality
+        assert before and now
+        pair = paired(self.baseline, self.subject)
+        # Questions that failed are in no score, so losing the hard ones would look like a gain.
+        if now.errored - before.errored > MOST_FAILED * now.questions:
+            change.regressed = True
+            notes.append(f"[{label}]: {now.errored} of {now.questions} requests failed.")
+        elif change.regressed and pair and pair.p_value > SIGNIFICANT:
+            notes.append(f"[{label}]: this may be chance (p = {pair.p_value:.2g}).")
+        return change
 
     def _scores(self) -> tuple[float | None, float | None]:
         before, now = self.baseline.result.quality, self.subject.result.quality

@@ -1,38 +1,58 @@
 """Short names for runs, made from what sets each apart."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
-from inferlab.analysis.compare.facts import facts_of
+from inferlab.analysis.compare.facts import Facts, facts_of
 from inferlab.core.comparison import Subject
 
 LONGEST_PART = 28
-_BARE = {"engine", "model", "precision", "host", "gpu", "version", "instance", "suite", "source"}
-_UNREADABLE = {"revision", "build", "prompts_sha256", "questions_sha256", "system_prompt"}
+_NO_ENGINE = (None, "openai-compatible")
+_BARE = {"engine", "model", "weights", "precision", "host", "gpu", "version", "market", "instance"}
+_BARE |= {"file", "suite", "measured_by", "pattern", "client", "level_length"}
+_UNREADABLE = {"revision", "build", "weights_bytes", "vector_instructions", "usd_per_hour"}
+_UNREADABLE |= {"prompts_sha256", "questions_sha256", "system_prompt"}
 
 
-def labels(subjects: Sequence[Subject]) -> list[str]:
-    """The engine, then one fact after another for as long as it is needed."""
-    facts = [facts_of(each) | {"instance": each.run.instance.name} for each in subjects]
-    parts = [[_part("engine", each["engine"] or "unknown")] for each in facts]
-    for subject, fact, label in zip(subjects, facts, parts, strict=True):
+def named_facts(subject: Subject) -> Facts:
+    """With those that name a run and say nothing of its speed."""
+    instance = subject.run.instance
+    return facts_of(subject) | {"instance": instance.name, "provider": instance.provider}
+
+
+def labels(subjects: Sequence[Subject], groups: Sequence[Hashable] = ()) -> list[str]:
+    """The engine, then one fact after another for as long as it is needed. With each subject's
+    group given, a label need only be unique there, and is made alike in all."""
+    group_of = groups or [None] * len(subjects)
+    facts = [named_facts(each) | {"file": _file(each)} for each in subjects]
+    parts = []
+    for subject, fact in zip(subjects, facts, strict=True):
+        first = "instance" if fact["engine"] in _NO_ENGINE else "engine"
+        parts.append(label := [_part(first, fact[first] or "unknown")])
         if subject.run.kind == "imported":
             label.append("imported")
         if subject.is_eval and not all(each.is_eval for each in subjects):
             label.append(_part("suite", fact["suite"] or "eval"))
-    for name in dict.fromkeys(name for each in facts for name in each if name not in _UNREADABLE):
+    readable = (name for each in facts for name in each if name not in _UNREADABLE)
+    for name in dict.fromkeys(["file", *readable]):
         for alike in _alike(parts):
-            if len({facts[place].get(name) for place in alike} - {None}) > 1:
-                for place in alike:
-                    if value := facts[place].get(name):
-                        parts[place].append(_part(name, value))
-    names = [", ".join(label) for label in parts]
-    counts, seen = Counter(names), Counter[str]()
-    for place, name in enumerate(names):
-        if counts[name] > 1:
-            seen[name] += 1
-            names[place] = f"{name} #{seen[name]}"
+            known = {place: value for place in alike if (value := facts[place].get(name))}
+            pairs = {(group_of[place], value) for place, value in known.items()}
+            if len(pairs) > len({group for group, _ in pairs}):
+                for place, value in known.items():
+                    parts[place].append(_part(name, value))
+    keys = [(group, ", ".join(label)) for group, label in zip(group_of, parts, strict=True)]
+    counts, seen, names = Counter(keys), Counter[tuple[Hashable, str]](), []
+    for key in keys:
+        seen[key] += 1
+        names.append(f"{key[1]} #{seen[key]}" if counts[key] > 1 else key[1])
     return names
+
+
+def _file(subject: Subject) -> str | None:
+    """Its name tells more than the few facts in another program's results."""
+    run = subject.run
+    return run.instance.name if run.instance.provider == "imported" else None
 
 
 def _alike(parts: Sequence[list[str]]) -> list[list[int]]:
@@ -45,7 +65,7 @@ def _alike(parts: Sequence[list[str]]) -> list[list[int]]:
 def _part(name: str, value: str) -> str:
     if name == "slots":
         return "1 slot" if value == "1" else f"{value} slots"
-    if name == "model":
+    if name in ("model", "weights", "drafter", "binary", "image"):
         value = value.rpartition("/")[2]
     value = " ".join(value.split())
     if len(value) > LONGEST_PART:  # names part at their ends as often as at their starts

@@ -5,26 +5,26 @@ from dataclasses import replace
 from typing import Any
 
 from inferlab.analysis.compare.facts import same_setup
-from inferlab.analysis.levels import Sample, summarise
-from inferlab.analysis.stats import interval, mean, tidy
+from inferlab.analysis.levels import Sample, saturation_users, summarise, usd_per_mtok
+from inferlab.analysis.stats import interval, mean, ratio, tidy
 from inferlab.core.comparison import METRICS, Place, Subject
 from inferlab.core.nouns import one_of_each
 from inferlab.core.results import Level
 
 _COUNTS = ("requests", "failed", "output_tokens", "platform_429", "resent", "cancelled")
+_MEANS = [name for name, field in Level.model_fields.items() if field.annotation == float | None]
 _WITH_INTERVALS = ("output_tok_s", "ttft_p50_ms", "tpot_p50_ms")
 
 
 def repeats_of(sample: Sample, level: Level) -> dict[str, list[float]]:
     """Each metric in each whole repeat."""
-    # From the level, because a service's price depends on how many copies ran.
-    price = (level.usd_per_mtok or 0) * (level.output_tok_s or 0) * 3600 / 1e6
+    price = _price(level)
     whole = [
         (trial, records)
         for trial, records in zip(sample.trials, sample.by_trial, strict=True)
         if records and not trial.cut_short
     ]
-    each = [summarise(Sample(sample.load, [repeat]), price or None) for repeat in whole]
+    each = [summarise(Sample(sample.load, [repeat]), price) for repeat in whole]
     return _by_metric(each) | {"output_tok_s": sample.rates}
 
 
@@ -54,29 +54,64 @@ def _together(group: Sequence[Subject]) -> Subject:
     for subject in group:
         for level in subject.result.levels:
             places.setdefault(Place.of(level), []).append(level)
+    order = sorted(places, key=lambda at: (at.input_tokens_asked or 0, at.users or at.rate or 0))
+    levels = [_mean_level(places[place]) for place in order]
+    saturation = {
+        length: saturation_users([each for each in levels if each.input_tokens_asked == length])
+        for length in dict.fromkeys(level.input_tokens_asked for level in levels)
+    }
     result = first.result.model_copy(
         update={
-            "levels": [_mean_level(levels) for levels in places.values()],
+            "levels": levels,
+            "saturation_users": next(iter(saturation.values()), None),
+            "saturation_by_input_tokens": {
+                str(length): users for length, users in saturation.items() if len(saturation) > 1
+            },
             "findings": one_of_each(each for one in group for each in one.result.findings),
         }
     )
-    repeats = {place: _by_metric(levels) for place, levels in places.items()}
-    return replace(first, result=result, repeats=repeats, pooled=[each.id for each in group[1:]])
+    price = tidy(mean(each.run.instance.usd_per_hour for each in group))  # spot prices move
+    return replace(
+        first.priced(price, first.run.instance.spot),
+        result=result,
+        repeats={place: _by_metric(places[place]) for place in order},
+        pooled=[each.id for each in group[1:]],
+    )
 
 
 def _mean_level(levels: Sequence[Level]) -> Level:
     if len(levels) == 1:
         return levels[0]
     figures = _by_metric(levels)
-    update: dict[str, Any] = {name: tidy(mean(values)) for name, values in figures.items()}
+    update: dict[str, Any] = {
+        name: mean(figures.get(name) or (getattr(level, name) for level in levels))
+        for name in _MEANS
+        if name not in Place._fields
+    }
+    # These keep their definitions, which a mean of inverses would not.
+    price, tok_s = mean(map(_price, levels)), update["output_tok_s"]
+    update["usd_per_mtok"] = usd_per_mtok(price, tok_s)
+    update["tok_s_per_usd_hour"] = ratio(tok_s, price)
+    update["user_tok_s"] = ratio(1000, update["tpot_p50_ms"])
+    update = {name: tidy(value) for name, value in update.items()}
     update |= {f"{name}_ci": interval(figures[name]) for name in _WITH_INTERVALS}
     update |= {name: sum(getattr(level, name) for level in levels) for name in _COUNTS}
     update["doubts"] = list(dict.fromkeys(code for level in levels for code in level.doubts))
     return levels[0].model_copy(update=update | {"repeats": len(levels)})
 
 
+def _price(level: Level) -> float | None:
+    """From the level, because a service's price depends on how many copies ran."""
+    if level.usd_per_mtok is None or level.output_tok_s is None:
+        return None
+    return level.usd_per_mtok * level.output_tok_s * 3600 / 1e6
+
+
 def _by_metric(levels: Sequence[Level]) -> dict[str, list[float]]:
-    return {
+    figures = {
         name: [value for level in levels if (value := getattr(level, name)) is not None]
         for name in METRICS
     }
+    if figures["output_tok_s"]:  # as among repeats, one that delivered nothing is 0
+        figures["output_tok_s"] = [level.output_tok_s or 0.0 for level in levels]
+    return figures

@@ -1,12 +1,11 @@
 """Who is best, and whether the repeats can tell."""
 
-import math
-import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from inferlab.analysis.compare.matching import Row
+from inferlab.analysis.compare.significance import Estimate, welch_margin
 from inferlab.analysis.stats import interval, ratio, t_95
 from inferlab.core.comparison import METRICS, Place, Subject
 from inferlab.core.results import Level
@@ -41,13 +40,14 @@ class Entry:
     def ci(self) -> list[float] | None:
         return interval(self.repeats) or getattr(self.level, f"{self.metric}_ci", None)
 
-    def error(self) -> tuple[float, int] | None:
-        """The standard error, and its degrees of freedom."""
-        if (count := len(self.repeats)) > 1:
-            return statistics.stdev(self.repeats) / math.sqrt(count), count - 1
+    @property
+    def estimate(self) -> Estimate | None:
+        if len(self.repeats) > 1:
+            return Estimate.of(self.repeats)
         if self.ci and (count := self.level.repeats or 0) > 1:  # a saved report keeps only this
             low, high = self.ci
-            return ((high - low) / 2 if low else high - self.value) / t_95(count - 1), count - 1
+            centre = (low + high) / 2 if low else self.value  # an interval is cut off at 0
+            return Estimate(centre, (high - centre) / t_95(count - 1), count - 1)
         return None
 
 
@@ -75,16 +75,22 @@ def best_first(found: Iterable[Entry]) -> list[Entry]:
     return sorted(found, key=lambda e: e.value if METRICS[e.metric].lower_is_better else -e.value)
 
 
-def judge(ranked: Sequence[Entry]) -> Verdict:
-    if len(ranked) < 2:
+def judge(subjects: Sequence[Subject], row: Row, metric: str) -> Verdict:
+    """A winner is apart from every other run: an erratic third may be as good as the first."""
+    if not (ranked := entries(subjects, row, metric)):
         return Verdict(None, None)
-    best, second = ranked[:2]
-    lead = times_apart(best.value, second.value)
+    best, *others = ranked
+    if not others:
+        rest = [row.levels.get(each.label) for each in subjects if each is not best.subject]
+        shares = [failed_share(level) for level in rest if level]
+        walkover = shares and min(shares) == 1
+        return Verdict(best, None, "failures") if walkover else Verdict(None, None)
+    lead = times_apart(best.value, others[0].value)
     # Failed requests are in no timing, so shedding load would look like speed.
-    if best.failed_share > second.failed_share + MOST_FAILED:
+    if best.failed_share > min(other.failed_share for other in others) + MOST_FAILED:
         return Verdict(None, lead, "failures")
-    repeated = best.error() and second.error()
-    return Verdict(best if apart(best, second) else None, lead, "repeats" if repeated else "margin")
+    winner = best if all(apart(best, other) for other in others) else None
+    return Verdict(winner, lead, "repeats" if best.estimate and others[0].estimate else "margin")
 
 
 def times_apart(first: float, second: float) -> float | None:
@@ -93,19 +99,10 @@ def times_apart(first: float, second: float) -> float | None:
 
 def apart(first: Entry, second: Entry) -> bool:
     """Welch's test at 95%. Without repeats on both sides, a wide lead must do as well."""
-    errors = [error for error in (first.error(), second.error()) if error]
-    least = LEAST_LEAD if len(errors) == 2 else LEAST_LEAD_UNREPEATED
-    low, high = sorted([first.value, second.value])
-    if high <= low * least:
+    low, high = sorted([first, second], key=lambda entry: entry.value)
+    below, above = low.estimate, high.estimate
+    if high.value <= low.value * (LEAST_LEAD if below and above else LEAST_LEAD_UNREPEATED):
         return False
-    if not (variance := sum(error**2 for error, _ in errors)):
-        return True
-    freedom = variance**2 / sum(error**4 / each for error, each in errors)
-    return high - low > _t_95_between(freedom) * math.sqrt(variance)
-
-
-def _t_95_between(freedom: float) -> float:
-    """Welch's degrees of freedom are not whole. log t is nearly straight in their inverse."""
-    below = max(1, math.floor(freedom))
-    share = (1 / below - 1 / freedom) * below * (below + 1)
-    return float(t_95(below) ** (1 - share) * t_95(below + 1) ** share)
+    # A level's percentile is over all its requests, and need not be the mean of its repeats'.
+    gap = (above.mean if above else high.value) - (below.mean if below else low.value)
+    return gap > welch_margin(*filter(None, [below, above]))

@@ -2,48 +2,37 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 
-from inferlab.agent.jobs import Load
+from inferlab.analysis.compare.choices import (
+    LatencyTargets,
+    Point,
+    best,
+    cheapest_per_hour,
+    cheapest_per_token,
+    in_market,
+    load_of,
+)
+from inferlab.analysis.compare.differences import certain, listed
 from inferlab.analysis.compare.facts import same_setup
 from inferlab.analysis.compare.matching import Row
 from inferlab.analysis.compare.quality import describe
-from inferlab.analysis.compare.ranking import MOST_FAILED, Entry, apart, best_first, failed_share
-from inferlab.analysis.stats import tidy
+from inferlab.analysis.compare.ranking import MOST_FAILED, failed_share
 from inferlab.core.comparison import (
     Choice,
     Difference,
-    Place,
     QualityComparison,
     Recommendation,
     Subject,
+    load_words,
 )
-from inferlab.core.results import Level
-
-Point = tuple[Subject, Level]
 
 _TO_EVEN_OUT = {
     "slots": "Giving each the same slots could change the order under load.",
     "precision": "The same precision for each could change the order for one user.",
     "drafter": "Drafting in all or in none could change the order for one user.",
     "cuda_graphs": "CUDA graphs in each could change the order.",
+    "tokens_received": "Replies of one length could change the order.",
 }
-
-
-@dataclass(frozen=True)
-class LatencyTargets:
-    """At the 95th percentile."""
-
-    ttft_ms: float | None = None
-    tpot_ms: float | None = None
-
-    def __bool__(self) -> bool:
-        return bool(self.ttft_ms or self.tpot_ms)
-
-    def met_by(self, level: Level) -> bool:
-        """What was not measured meets no target."""
-        pairs = ((level.ttft_p95_ms, self.ttft_ms), (level.tpot_p95_ms, self.tpot_ms))
-        return all(most is None or (got is not None and got <= most) for got, most in pairs)
 
 
 def recommend(
@@ -52,11 +41,10 @@ def recommend(
     targets: LatencyTargets,
     differences: Sequence[Difference],
     quality: QualityComparison | None,
-) -> Recommendation | None:
-    if not rows:
-        return None
+) -> Recommendation:
     # Short prompts would win every prize, so one length decides: the one that most runs have.
-    lengths = Counter(length for length, _ in _lengths_by_run(rows))
+    by_run = dict.fromkeys((row.length, label) for row in rows for label in row.levels)
+    lengths = Counter(length for length, _ in by_run)
     length = lengths.most_common(1)[0][0]
     by_label = {subject.label: subject for subject in subjects}
     measured = [
@@ -67,102 +55,32 @@ def recommend(
     ]
     sound = [p for p in measured if p[1].output_tok_s and failed_share(p[1]) <= MOST_FAILED]
     within = [point for point in sound if targets.met_by(point[1])]
+    on_demand, spot = in_market(within, spot=False), in_market(within, spot=True)
     advice = Recommendation(
         summary="",
-        one_user=_best([point for point in sound if point[1].users == 1], "output_tok_s"),
-        most_throughput=_best(within, "output_tok_s"),
-        cheapest_per_token=_best(within, "usd_per_mtok"),
-        cheapest_per_token_on_demand=_best(_repriced(within, spot=False), "usd_per_mtok"),
-        cheapest_per_token_spot=_best(_repriced(within, spot=True), "usd_per_mtok"),
-        cheapest_per_hour=_cheapest_per_hour(within),
+        one_user=best([p for p in sound if p[1].users == 1 and not p[1].rate], "output_tok_s"),
+        most_throughput=best(within, "output_tok_s"),
+        cheapest_per_token=cheapest_per_token(within),
+        cheapest_per_token_on_demand=cheapest_per_token(on_demand),
+        cheapest_per_token_spot=cheapest_per_token(spot),
+        cheapest_per_hour=cheapest_per_hour(within),
+        cheapest_per_hour_on_demand=cheapest_per_hour(on_demand),
+        cheapest_per_hour_spot=cheapest_per_hour(spot),
     )
     advice.summary = _summary(advice, targets, bool(sound))
-    advice.would_change = [*_would_change(advice, measured, targets, differences)]
+    advice.would_change = [
+        *(_TO_EVEN_OUT[d.name] for d in differences if d.name in _TO_EVEN_OUT and d.favours),
+        *_with_the_load(advice, within),
+        *_with_the_targets(advice, sound, targets),
+        *_with_the_price(advice, within),
+    ]
     if len(lengths) > 1:
         prompts = f"prompts of {length} tokens" if length else "your own prompts"
         advice.would_change.append(f"This holds for {prompts}. Other lengths may differ.")
     advice.warnings = list(dict.fromkeys(_warnings(advice, by_label, measured, quality)))
+    if "model" in certain(differences):
+        advice.warnings.insert(0, "The runs name different models, whose answers may differ.")
     return advice
-
-
-def _lengths_by_run(rows: Sequence[Row]) -> list[tuple[int | None, str]]:
-    return list(dict.fromkeys((row.length, label) for row in rows for label in row.levels))
-
-
-def _best(points: Sequence[Point], metric: str) -> Choice | None:
-    ranked = best_first(Entry(*p, metric) for p in points if getattr(p[1], metric) is not None)
-    if not ranked:
-        return None
-    # Past saturation more users add only waiting, so each run's is its lightest load that ties.
-    tops: dict[str, Entry] = {}
-    for entry in ranked:
-        tops.setdefault(entry.subject.label, entry)
-    best, *others = tops.values()
-    as_good = [e for e in ranked if e.subject is best.subject and _within_2_percent(e, best)]
-    lightest = min(as_good, key=lambda entry: entry.level.users or entry.level.rate or 0)
-    tied = [other.subject.label for other in others if not apart(best, other)]
-    return _choice(best.subject, lightest.level, tied)
-
-
-def _within_2_percent(entry: Entry, best: Entry) -> bool:
-    return abs(entry.value - best.value) <= 0.02 * best.value
-
-
-def _choice(subject: Subject, level: Level, tied: list[str]) -> Choice:
-    return Choice(
-        run=subject.id,
-        label=subject.label,
-        users=level.users,
-        rate=level.rate,
-        output_tok_s=level.output_tok_s,
-        user_tok_s=level.user_tok_s,
-        ttft_p95_ms=level.ttft_p95_ms,
-        usd_per_hour=subject.run.instance.usd_per_hour,
-        usd_per_mtok=level.usd_per_mtok,
-        tied_with=tied,
-    )
-
-
-def _cheapest_per_hour(points: Sequence[Point]) -> Choice | None:
-    """Of runs at the same price, the one that gives most for it."""
-    prices = [price for s, _ in points if (price := s.run.instance.usd_per_hour) is not None]
-    lowest = [p for p in points if prices and p[0].run.instance.usd_per_hour == min(prices)]
-    return _best(lowest, "output_tok_s")
-
-
-def _repriced(points: Sequence[Point], spot: bool) -> list[Point]:
-    """As if each had been rented in one market. Nothing, where no run had the choice."""
-    if not any(_quoted(subject, spot=True) for subject, _ in points):
-        return []
-    repriced: dict[str, tuple[Subject, float]] = {}
-    for subject, _ in points:
-        paid = subject.run.instance.usd_per_hour
-        price = paid if subject.run.instance.spot == spot else _quoted(subject, spot)
-        if paid and price and subject.label not in repriced:
-            repriced[subject.label] = (_at_price(subject, price, price / paid), price / paid)
-    found = []
-    for subject, level in points:
-        if subject.label in repriced and level.usd_per_mtok:
-            other, scale = repriced[subject.label]
-            cost = tidy(level.usd_per_mtok, scale)
-            found.append((other, level.model_copy(update={"usd_per_mtok": cost})))
-    return found
-
-
-def _quoted(subject: Subject, spot: bool) -> float | None:
-    rental = subject.run.instance.rental
-    name = "spot_usd_per_hour" if spot else "on_demand_usd_per_hour"
-    return rental.terms.get(name) if rental else None
-
-
-def _at_price(subject: Subject, price: float, scale: float) -> Subject:
-    instance = subject.run.instance.model_copy(update={"usd_per_hour": price})
-    costs: dict[Place, dict[str, list[float]]] = {
-        place: {"usd_per_mtok": [cost * scale for cost in figures.get("usd_per_mtok", [])]}
-        for place, figures in subject.repeats.items()
-    }
-    run = subject.run.model_copy(update={"instance": instance})
-    return replace(subject, run=run, repeats=costs)
 
 
 def _summary(advice: Recommendation, targets: LatencyTargets, any_sound: bool) -> str:
@@ -170,20 +88,22 @@ def _summary(advice: Recommendation, targets: LatencyTargets, any_sound: bool) -
         return "No level has a throughput with under 1% of its requests failed."
     said = []
     if one := advice.one_user:
-        said.append(f"For one user: {_who(one)}, at {one.output_tok_s:,.0f} tok/s.")
+        said.append(f"For one user: {_who(one)}, at {_speed(one)}.")
     scope = " within the latency targets" if targets else ""
     if cheap := advice.cheapest_per_token:
-        said.append(
-            f"Cheapest per token{scope}: {_who(cheap)}, at ${cheap.usd_per_mtok:.3g} a million"
-            f"{_at(cheap)}."
-        )
+        said.append(f"Cheapest per token{scope}: {_who(cheap)}, at {_cost(cheap)}{_at(cheap)}.")
+        for market, other in (
+            ("All on demand", advice.cheapest_per_token_on_demand),
+            ("All on spot", advice.cheapest_per_token_spot),
+        ):
+            if other and (other.label, other.spot) != (cheap.label, cheap.spot):
+                said.append(f"{market}: {_who(other)}, at {_cost(other, market=False)}.")
         hourly = advice.cheapest_per_hour
         if hourly and hourly.usd_per_hour != cheap.usd_per_hour:
-            said.append(f"Cheapest per hour: {_who(hourly)}, at ${hourly.usd_per_hour:g}.")
+            price = f"${hourly.usd_per_hour:g}{' on spot' * hourly.spot}"
+            said.append(f"Cheapest per hour: {_who(hourly)}, at {price}.")
     elif most := advice.most_throughput:
-        said.append(
-            f"Most throughput{scope}: {_who(most)}, at {most.output_tok_s:,.0f} tok/s{_at(most)}."
-        )
+        said.append(f"Most throughput{scope}: {_who(most)}, at {_speed(most)}{_at(most)}.")
     else:
         said.append("No level met the latency targets at the 95th percentile.")
     return " ".join(said)
@@ -194,32 +114,73 @@ def _who(choice: Choice) -> str:
     return f"[{choice.label}]{tie}"
 
 
+def _speed(choice: Choice) -> str:
+    tok_s = choice.output_tok_s or 0
+    return f"{tok_s:,.{0 if tok_s >= 100 else 1}f} tok/s"
+
+
+def _cost(choice: Choice, market: bool = True) -> str:
+    usd = choice.usd_per_mtok or 0
+    return f"${usd:,.{3 if 0 < usd < 0.1 else 2}f} a million{' on spot' * (choice.spot and market)}"
+
+
 def _at(choice: Choice) -> str:
-    return f" with {Load(choice.users, choice.rate)}" if choice.users or choice.rate else ""
+    return f" with {load_words(choice.users, choice.rate)}" if load_of(choice) else ""
 
 
-def _would_change(
-    advice: Recommendation,
-    measured: Sequence[Point],
-    targets: LatencyTargets,
-    differences: Sequence[Difference],
-) -> Iterator[str]:
-    yield from (_TO_EVEN_OUT[each.name] for each in differences if each.name in _TO_EVEN_OUT)
-    if (busy := advice.cheapest_per_token or advice.most_throughput) is None:
+def _for_many(points: Sequence[Point]) -> Choice | None:
+    return cheapest_per_token(points) or best(points, "output_tok_s")
+
+
+def _with_the_load(advice: Recommendation, within: Sequence[Point]) -> Iterator[str]:
+    if (busy := _for_many(within)) is None:
         return
-    loads = [level.users or level.rate or 0 for s, level in measured if s.label == busy.label]
-    if (busy.users or busy.rate) == max(loads):
+    own = [load_of(level) for subject, level in within if subject.label == busy.label]
+    for load in sorted((each for each in own if each < load_of(busy)), reverse=True):
+        other = _for_many([point for point in within if load_of(point[1]) == load])
+        if other and busy.label not in (other.label, *other.tied_with):
+            yield f"A lighter load: {_who(other)} does better{_at(other)}."
+            break
+    if advice.cheapest_per_token and advice.cheapest_per_token.usd_per_mtok:
+        yield "Cost per token assumes that load all the time: idle hours bill too."
+
+
+def _with_the_targets(
+    advice: Recommendation, sound: Sequence[Point], targets: LatencyTargets
+) -> Iterator[str]:
+    if (free := _for_many(sound)) is None:
+        return
+    busy = advice.cheapest_per_token or advice.most_throughput
+    if busy is None or (busy.label, load_of(busy)) != (free.label, load_of(free)):
+        gain = _cost(free) if free.usd_per_mtok else _speed(free)
+        yield f"Looser latency targets: {_who(free)} gives {gain}{_at(free)}."
+    elif load_of(busy) == max(load_of(level) for s, level in sound if s.label == busy.label) > 0:
         yield f"[{busy.label}] was best at its highest load. A higher one may be better still."
-    if not targets and busy.ttft_p95_ms:
+    if not targets and free.ttft_p95_ms:
         yield (
-            f"No latency target was given, and p95 TTFT there is {busy.ttft_p95_ms:,.0f} ms. "
+            f"No latency target was given, and p95 TTFT{_at(free)} is {free.ttft_p95_ms:,.0f} ms. "
             "Set max_ttft_ms or max_tpot_ms."
         )
-    if advice.cheapest_per_token:
-        yield "Cost per token assumes that load all the time: idle hours bill too."
-    unpriced = {s.label for s, _ in measured if s.run.instance.usd_per_hour is None}
-    if unpriced:
-        yield f"No price is known for {len(unpriced)} of the runs, so they are in no cost ranking."
+    if names := _labels([point for point in sound if targets.met_by(point[1]) is None]):
+        yield f"With no p95 to hold against the targets, these were passed over: {names}."
+
+
+def _with_the_price(advice: Recommendation, within: Sequence[Point]) -> Iterator[str]:
+    if (cheap := advice.cheapest_per_token) and not cheap.tied_with:
+        second = cheapest_per_token([point for point in within if point[0].label != cheap.label])
+        if second and second.usd_per_hour and second.usd_per_mtok and cheap.usd_per_mtok:
+            even = second.usd_per_hour * cheap.usd_per_mtok / second.usd_per_mtok
+            yield (
+                f"[{second.label}] would be cheapest per token below ${even:.3g} an hour. It "
+                f"costs ${second.usd_per_hour:g}."
+            )
+    if names := _labels([p for p in within if p[0].run.instance.usd_per_hour is None]):
+        yield f"A price would bring these into the cost ranking: {names}."
+
+
+def _labels(points: Sequence[Point]) -> str:
+    names = list(dict.fromkeys(f"[{subject.label}]" for subject, _ in points))
+    return listed(names, 3) if names else ""
 
 
 def _warnings(
@@ -228,13 +189,18 @@ def _warnings(
     measured: Sequence[Point],
     quality: QualityComparison | None,
 ) -> Iterator[str]:
-    for choice in (value for _, value in advice if isinstance(value, Choice)):
-        chosen = by_label[choice.label]
+    """Worse answers first, since the last are trimmed first."""
+    choices = advice.choices().values()
+    for chosen in (by_label[choice.label] for choice in choices):
         for pair in quality.pairs if quality else ():
             worse = by_label[pair.second if pair.better == pair.first else pair.first]
             if pair.better and same_setup(chosen, worse):
                 yield f"[{chosen.label}] is recommended on speed or cost, but {describe(pair)}"
+                break
+    if names := _labels([point for point in measured if failed_share(point[1]) > MOST_FAILED]):
+        yield f"Levels where over {MOST_FAILED:.0%} of requests failed were passed over: {names}."
+    for choice in choices:
         for subject, level in measured:
-            here = subject is chosen and (level.users, level.rate) == (choice.users, choice.rate)
+            here = (subject.label, load_of(level)) == (choice.label, load_of(choice))
             if here and level.doubts:
-                yield f"[{chosen.label}]{_at(choice)} has findings: {', '.join(level.doubts)}."
+                yield f"[{choice.label}]{_at(choice)} has findings: {', '.join(level.doubts)}."

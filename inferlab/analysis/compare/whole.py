@@ -4,28 +4,24 @@ import statistics
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 
-from inferlab.analysis.compare.differences import differences, unknown_to_all
-from inferlab.analysis.compare.facts import facts_of
-from inferlab.analysis.compare.labels import labels
-from inferlab.analysis.compare.matching import Row, match, shared, where
+from inferlab.analysis.compare.choices import LatencyTargets
+from inferlab.analysis.compare.differences import differences, listed, unknown_to_all, what_differs
+from inferlab.analysis.compare.groups import groups
+from inferlab.analysis.compare.matching import Row, common_to_all, match, shared, where
 from inferlab.analysis.compare.quality import compare_quality
-from inferlab.analysis.compare.ranking import LEAST_LEAD_UNREPEATED, entries, judge, times_apart
-from inferlab.analysis.compare.recommendation import LatencyTargets, recommend
+from inferlab.analysis.compare.ranking import LEAST_LEAD_UNREPEATED, entries, judge
+from inferlab.analysis.compare.recommendation import recommend
 from inferlab.analysis.stats import mean, ratio, tidy
 from inferlab.core.comparison import (
+    IMPORTED_NOTE,
     METRICS,
     ComparedLevel,
     ComparedRun,
     Comparison,
-    Difference,
     Figure,
-    Group,
     Subject,
 )
-from inferlab.core.errors import unknown
-from inferlab.core.nouns import Finding, one_of_each
-
-MOST_NAMED = 6
+from inferlab.core.nouns import Finding
 
 
 def compare(
@@ -38,13 +34,14 @@ def compare(
     timed = [subject for subject in subjects if subject.result.levels]
     every_row = match(timed)
     rows = shared(every_row) if len(timed) > 1 else every_row
-    common = _common(timed, rows, metric)
+    common = common_to_all(rows, metric)
     found = differences(subjects, rows)
     levels = [_level(timed, row, rows, metric, baseline) for row in rows]
     quality = compare_quality(subjects)
     said = [
         what_differs(found) if subjects[1:] else "One run alone has nothing to be compared with.",
-        _who_won(timed, rows, levels, metric) if timed[1:] else "",
+        _who_won(timed, rows, levels, metric) if timed[1:] else _too_few(subjects),
+        _caveat(subjects),
         quality.summary if quality else "",
     ]
     return Comparison(
@@ -53,46 +50,23 @@ def compare(
         metric=metric,
         lower_is_better=METRICS[metric].lower_is_better,
         baseline=baseline.id,
-        runs=[_run(subject, baseline, rows, common, metric) for subject in subjects],
+        runs=[_run(subject, baseline, common, metric) for subject in subjects],
         levels=levels,
-        crossover_users=_crossover(levels),
-        groups=_groups(timed, common, metric, group_by) if group_by else [],
+        crossover_users=next((at.users for at in _lead_changes(levels) if not at.rate), None),
+        crossover_rate=next((at.rate for at in _lead_changes(levels) if at.rate), None),
+        groups=groups(timed, common, metric, group_by) if group_by else [],
         quality=quality,
         recommendation=recommend(subjects, every_row, targets, found, quality) if rows else None,
-        notes=list(_notes(subjects, levels, len(every_row) - len(rows))),
+        notes=[*_about_runs(subjects), *_about_levels(timed, every_row, rows, common, levels)],
         findings=_findings(subjects),
     )
-
-
-def what_differs(found: Sequence[Difference]) -> str:
-    certain = [each.name for each in found if each.kind == "differs"]
-    unsure = [each.name for each in found if each.kind == "unknown"]
-    said = f"The runs differ in {_listed(certain)}" if certain else "No recorded fact differs"
-    return f"{said}; not all record {_listed(unsure)}." if unsure else f"{said}."
-
-
-def _listed(names: Sequence[str]) -> str:
-    if len(names) > MOST_NAMED:
-        names = [*names[: MOST_NAMED - 1], f"{len(names) - MOST_NAMED + 1} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
-
-
-def _common(subjects: Sequence[Subject], rows: Sequence[Row], metric: str) -> list[Row]:
-    """Means are fair only over levels that all have. A run with the figure nowhere is let off."""
-    counted = [{e.subject.label for e in entries(subjects, row, metric)} for row in rows]
-    everyone = set[str]().union(*counted)
-    return [row for row, have in zip(rows, counted, strict=True) if have == everyone]
-
-
-def _value(row: Row, subject: Subject, metric: str) -> float | None:
-    return getattr(row.levels.get(subject.label), metric, None)
 
 
 def _level(
     subjects: Sequence[Subject], row: Row, rows: Sequence[Row], metric: str, baseline: Subject
 ) -> ComparedLevel:
-    ranked = entries(subjects, row, metric)
-    verdict, intervals = judge(ranked), {entry.subject.label: entry.ci for entry in ranked}
+    verdict = judge(subjects, row, metric)
+    intervals = {entry.subject.label: entry.ci for entry in entries(subjects, row, metric)}
     return ComparedLevel(
         users=row.users,
         rate=row.rate,
@@ -103,10 +77,10 @@ def _level(
         figures=[
             Figure(
                 label=subject.label,
-                value=_value(row, subject, metric),
+                value=row.value(subject, metric),
                 ci=intervals.get(subject.label),
-                ratio=tidy(ratio(_value(row, subject, metric), _value(row, baseline, metric))),
-                failed=row.levels[subject.label].failed,
+                ratio=tidy(ratio(row.value(subject, metric), row.value(baseline, metric))),
+                failed=row.levels[subject.label].failed or 0,
             )
             for subject in subjects
             if subject.label in row.levels
@@ -114,10 +88,8 @@ def _level(
     )
 
 
-def _run(
-    subject: Subject, baseline: Subject, rows: Sequence[Row], common: Sequence[Row], metric: str
-) -> ComparedRun:
-    ratios = [ratio(_value(row, subject, metric), _value(row, baseline, metric)) for row in rows]
+def _run(subject: Subject, baseline: Subject, common: Sequence[Row], metric: str) -> ComparedRun:
+    ratios = [ratio(row.value(subject, metric), row.value(baseline, metric)) for row in common]
     known = [each for each in ratios if each]
     return ComparedRun(
         run=subject.id,
@@ -125,18 +97,19 @@ def _run(
         kind=subject.run.kind,
         state=subject.result.state,
         pooled=subject.pooled,
-        mean=tidy(mean(_value(row, subject, metric) for row in common)),
+        mean=tidy(mean(row.value(subject, metric) for row in common)),
         mean_ratio=tidy(statistics.geometric_mean(known)) if known else None,
         doubts=[finding.code for finding in subject.result.findings],
     )
 
 
-def _crossover(levels: Sequence[ComparedLevel]) -> int | None:
-    decided = [level for level in levels if level.winner and level.users]
+def _lead_changes(levels: Sequence[ComparedLevel]) -> Iterator[ComparedLevel]:
+    """Levels with no winner are passed over, and each input length is a race of its own."""
+    decided = [level for level in levels if level.winner and (level.users or level.rate)]
     for before, level in pairwise(decided):
-        if before.winner != level.winner and before.input_tokens == level.input_tokens:
-            return level.users
-    return None
+        races = {(each.input_tokens, each.rate is None) for each in (before, level)}
+        if len(races) == 1 and before.winner != level.winner:
+            yield level
 
 
 def _who_won(
@@ -144,12 +117,10 @@ def _who_won(
 ) -> str:
     words = METRICS[metric].words
     if not rows:
-        return (
-            "They have no level in common, so none wins: measure the same users and input_tokens."
-        )
-    if all(len(entries(subjects, row, metric)) < 2 for row in rows):
-        return f"No level has {metric} for two runs, so none wins."
+        return "They have no level in common, so none wins."
     decided = [(level, row) for level, row in zip(levels, rows, strict=True) if level.winner]
+    if all(len(entries(subjects, row, metric)) < 2 for row in rows) and not decided:
+        return f"No level has {metric} for two runs, so none wins."
     if not decided:
         return f"On {words}, no level has a clear winner."
     names = {subject.id: subject.label for subject in subjects}
@@ -160,55 +131,57 @@ def _who_won(
         lead = f" by {level.ratio:.{1 if level.ratio >= 1.5 else 2}f}x" if level.ratio else ""
         since = f" from {where(first, rows)}," if first is not last else ""
         said.append(f"[{names[level.winner or '']}] leads{since}{lead} at {where(last, rows)}")
-    open_levels = len(levels) - len(decided)
-    rest = f"; {open_levels} of {len(levels)} levels have no clear winner" if open_levels else ""
-    return f"On {words}, {'; '.join(said)}{rest}."
+    if len(reigns) > 3:
+        said.append(f"the lead changes {len(reigns) - 1} times")
+    if open_levels := len(levels) - len(decided):
+        said.append(f"no clear winner at {open_levels} of {len(levels)} levels")
+    return f"On {words}, {'; '.join(said)}."
 
 
-def _groups(
-    subjects: Sequence[Subject], common: Sequence[Row], metric: str, group_by: str
-) -> list[Group]:
-    facts = [facts_of(each) | {"instance": each.run.instance.name} for each in subjects]
-    names = dict.fromkeys(name for each in facts for name in each)
-    if subjects and group_by not in names:
-        raise unknown("group_by", group_by, names)
-    members: dict[str, list[Subject]] = {}
-    for subject, fact in zip(subjects, facts, strict=True):
-        members.setdefault(fact.get(group_by) or "unknown", []).append(subject)
-    return [_group(name, each, common, metric) for name, each in members.items()]
+def _too_few(subjects: Sequence[Subject]) -> str:
+    sweeps = [subject for subject in subjects if not subject.is_eval]
+    return "Fewer than two have a finished level, so none wins." if sweeps[1:] else ""
 
 
-def _group(name: str, members: Sequence[Subject], common: Sequence[Row], metric: str) -> Group:
-    """The best has the best mean, and wins at least one level outright."""
-    columns = dict(zip(labels(members), members, strict=True))
-    means = {c: mean(_value(row, each, metric) for row in common) for c, each in columns.items()}
-    ranked = sorted(
-        ((value, column) for column, value in means.items() if value is not None),
-        reverse=not METRICS[metric].lower_is_better,
-    )
-    winners = [judge(entries(members, row, metric)).winner for row in common]
-    clear = ranked[1:] and any(each and each.subject is columns[ranked[0][1]] for each in winners)
-    return Group(
-        name=name,
-        means={column: tidy(value) for column, value in means.items()},
-        best=ranked[0][1] if clear else None,
-        ratio=tidy(times_apart(ranked[0][0], ranked[1][0])) if ranked[1:] else None,
-    )
+def _caveat(subjects: Sequence[Subject]) -> str:
+    """In the summary, which no trimming shortens."""
+    counts = {
+        "imported": sum(each.run.kind == "imported" for each in subjects),
+        "unfinished": sum(each.result.state != "done" for each in subjects),
+    }
+    said = [f"{n} {'is' if n == 1 else 'are'} {how}" for how, n in counts.items() if n]
+    return f"Of the runs, {listed(said)}." if said else ""
 
 
-def _notes(
-    subjects: Sequence[Subject], levels: Sequence[ComparedLevel], unmatched: int
-) -> Iterator[str]:
-    for subject in subjects:
-        if (state := subject.result.state) != "done":
-            how = "is still running" if state == "running" else f"did not finish ({state})"
-            yield f"[{subject.label}] {how}: only what it has measured is compared."
+def _about_runs(subjects: Sequence[Subject]) -> Iterator[str]:
+    for state in ("running", "cancelled", "failed"):
+        if names := [f"[{each.label}]" for each in subjects if each.result.state == state]:
+            yield f"Unfinished ({state}), so compared as far as measured: {listed(names, 3)}."
     if any(subject.run.kind == "imported" for subject in subjects):
-        yield "Imported runs were not measured here, and none of inferlab's checks ran on them."
+        yield IMPORTED_NOTE
+    if any(subject.pooled for subject in subjects):
+        yield "Where runs are pooled, each counts once, and intervals are across the runs."
     if subjects[1:] and (names := unknown_to_all(subjects)):
-        yield f"No run records {_listed(names)}, so the runs may differ there too."
-    if unmatched:
+        yield f"No run records {listed(names)}, so the runs may differ there too."
+
+
+def _about_levels(
+    subjects: Sequence[Subject],
+    every_row: Sequence[Row],
+    rows: Sequence[Row],
+    common: Sequence[Row],
+    levels: Sequence[ComparedLevel],
+) -> Iterator[str]:
+    alone = [each for each in subjects if not any(each.label in row.levels for row in rows)]
+    for subject in alone[:3]:
+        own = [row for row in every_row if subject.label in row.levels]
+        loads = listed(list(dict.fromkeys(map(str, own))))
+        lengths = listed(list(dict.fromkeys(str(row.length or "its own") for row in own)))
+        yield f"[{subject.label}] shares no level. It has {loads}, with {lengths} input tokens."
+    if rows and (unmatched := len(every_row) - len(rows)):
         yield f"Levels that only one run measured are left out: {unmatched}."
+    if 0 < len(common) < len(rows):
+        yield f"Means cover only the levels that all have: {len(common)} of {len(rows)}."
     bases = {level.basis for level in levels}
     if "margin" in bases:
         yield (
@@ -216,13 +189,17 @@ def _notes(
             f"{LEAST_LEAD_UNREPEATED - 1:.0%}. Measure with repeats of 3 or more."
         )
     if "failures" in bases:
-        yield "Where basis is failures, the best figure came with more failed requests: no winner."
+        yield (
+            "Where basis is failures, either the best figure came with more failed requests, and "
+            "none wins, or only the winner answered at all."
+        )
 
 
 def _findings(subjects: Sequence[Subject]) -> list[Finding]:
-    """One of each code, in the words of the first run that has it."""
-    return one_of_each(
-        finding.model_copy(update={"evidence": {"at": subject.label}})
-        for subject in subjects
-        for finding in subject.result.findings
-    )
+    """One of each code, in the words of the first run that has it; and each importer's own."""
+    first: dict[tuple[str, object], Finding] = {}
+    for subject in subjects:
+        for finding in subject.result.findings:
+            placed = finding.model_copy(update={"evidence": {"at": subject.label}})
+            first.setdefault((finding.code, finding.evidence.get("program")), placed)
+    return list(first.values())

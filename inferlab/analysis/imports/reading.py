@@ -98,7 +98,7 @@ def count(found: Any, *path: str | int) -> int | None:
 
 def text(found: Any, *path: str | int) -> str | None:
     value = at(found, *path)
-    return scrubbed(value)[:MAX_NAME_CHARS] or None if isinstance(value, str) else None
+    return scrubbed(value.strip())[:MAX_NAME_CHARS] or None if isinstance(value, str) else None
 
 
 def per(total: float | None, parts: float | None) -> float | None:

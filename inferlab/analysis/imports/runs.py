@@ -111,8 +111,8 @@ def adopted(run: Run, result: RunResult, name: str) -> Pair:
 
 def complete(run: Run, result: RunResult, engine: str | None, usd_per_hour: float | None) -> None:
     """Add what the user knows and a file seldom says."""
-    if engine:
-        run.deployment.engine = result.engine = engine
+    if name := (engine or "").strip().lower():  # as our own runs spell it: vLLM is vllm
+        run.deployment.engine = result.engine = name
     if usd_per_hour is not None:
         run.instance.usd_per_hour = usd_per_hour
         for level in result.levels:

@@ -36,7 +36,7 @@ def _read(found: Found) -> list[Reading]:
         Reading(
             Series(
                 model=text(server, "model_path"),
-                engine=backend and backend.split("-")[0],  # such as sglang-oai or vllm-chat
+                engine=backend and backend.split("-")[0].lower(),  # sglang-oai, vllm-chat
                 engine_version=text(server, "version"),
                 slots=count(server, "max_running_requests"),
                 context=count(server, "context_length"),

@@ -1,0 +1,107 @@
+"""The best run and operating point for each purpose."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from inferlab.analysis.compare.ranking import LEAST_LEAD, Entry, apart, best_first, times_apart
+from inferlab.analysis.stats import tidy
+from inferlab.core.comparison import Choice, Subject
+from inferlab.core.results import Level
+
+Point = tuple[Subject, Level]
+
+
+@dataclass(frozen=True)
+class LatencyTargets:
+    """At the 95th percentile."""
+
+    ttft_ms: float | None = None
+    tpot_ms: float | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.ttft_ms or self.tpot_ms)
+
+    def met_by(self, level: Level) -> bool | None:
+        """None where a figure was not measured, which meets no target."""
+        pairs = ((level.ttft_p95_ms, self.ttft_ms), (level.tpot_p95_ms, self.tpot_ms))
+        met = [None if got is None else got <= most for got, most in pairs if most]
+        return False if False in met else None if None in met else True
+
+
+def best(points: Sequence[Point], metric: str) -> Choice | None:
+    ranked = best_first(Entry(*p, metric) for p in points if getattr(p[1], metric) is not None)
+    if not ranked:
+        return None
+    tops: dict[str, Entry] = {}
+    for entry in ranked:
+        tops.setdefault(entry.subject.label, entry)
+    top, *others = tops.values()
+    # Past saturation more users add only waiting, so the lightest load that does as well is taken.
+    as_good = [
+        entry.level
+        for entry in ranked
+        if entry.subject is top.subject and (times_apart(entry.value, top.value) or 1) <= LEAST_LEAD
+    ]
+    level, instance = min(as_good, key=load_of), top.subject.run.instance
+    return Choice(
+        run=top.subject.id,
+        label=top.subject.label,
+        users=level.users,
+        rate=level.rate,
+        output_tok_s=level.output_tok_s,
+        user_tok_s=level.user_tok_s,
+        ttft_p95_ms=level.ttft_p95_ms,
+        usd_per_hour=instance.usd_per_hour,
+        spot=instance.spot,
+        usd_per_mtok=level.usd_per_mtok,
+        tied_with=[other.subject.label for other in others if not apart(top, other)],
+    )
+
+
+def load_of(at: Level | Choice) -> float:
+    return at.rate or at.users or 0
+
+
+def cheapest_per_token(points: Sequence[Point]) -> Choice | None:
+    """Where a machine is free every load costs the same, and the most throughput decides."""
+    free = [point for point in points if point[1].usd_per_mtok == 0]
+    return best(free, "output_tok_s") if free else best(points, "usd_per_mtok")
+
+
+def cheapest_per_hour(points: Sequence[Point]) -> Choice | None:
+    """Of runs at the same price, the one that gives most for it."""
+    prices = [price for s, _ in points if (price := s.run.instance.usd_per_hour) is not None]
+    lowest = [p for p in points if prices and p[0].run.instance.usd_per_hour == min(prices)]
+    return best(lowest, "output_tok_s")
+
+
+def in_market(points: Sequence[Point], spot: bool) -> list[Point]:
+    """As if each had been rented in one market. Nothing, where no run had the choice."""
+    if not any(_price(subject, spot=True) for subject, _ in points):
+        return []
+    found: list[Point] = []
+    for subject in {subject.label: subject for subject, _ in points}.values():
+        paid, price = subject.run.instance.usd_per_hour, _price(subject, spot)
+        if paid is None or price is None:
+            continue
+        scale = price / paid if paid else 1.0
+        costs = {
+            place: figures | {"usd_per_mtok": [cost * scale for cost in figures["usd_per_mtok"]]}
+            for place, figures in subject.repeats.items()
+        }
+        repriced = replace(subject.priced(price, spot), repeats=costs)
+        found += [
+            (repriced, level.model_copy(update={"usd_per_mtok": tidy(level.usd_per_mtok, scale)}))
+            for each, level in points
+            if each is subject
+        ]
+    return found
+
+
+def _price(subject: Subject, spot: bool) -> float | None:
+    """What was paid, or else what the other market asked at the launch."""
+    instance = subject.run.instance
+    if instance.spot == spot:
+        return instance.usd_per_hour
+    name = "spot_usd_per_hour" if spot else "on_demand_usd_per_hour"
+    return instance.rental.terms.get(name) if instance.rental else None
