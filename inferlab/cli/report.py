@@ -8,6 +8,7 @@ from inferlab.cli.runner import command
 from inferlab.core.errors import LabError
 from inferlab.core.reports import ChartName, ReportFormat
 from inferlab.core.results import Result, RunResult
+from inferlab.lab.calls import call
 from inferlab.lab.lab import Lab
 
 Runs = Annotated[list[str], Argument(help="The runs' ids.")]
@@ -54,6 +55,6 @@ def name_report(result: Result) -> None:
 
     if isinstance(result, RunResult) and result.state != "running" and result.levels:
         try:
-            say(f"Report: {reports.write(Lab.from_environment(), [result.run]).path}")
+            say(f"Report: {call(lambda lab: reports.write(lab, [result.run])).path}")
         except LabError as error:
             prose(f"No report was written. {error.cause}", "yellow")

@@ -11,7 +11,6 @@ ChartName = Literal["throughput", "ttft", "cost", "user_speed", "cold_start", "s
 ReportFormat = Literal["html", "markdown", "csv", "json"]
 
 CURVES: tuple[ChartName, ...] = ("throughput", "ttft", "cost", "user_speed")
-TIMELINES: tuple[ChartName, ...] = ("scale_out", "cold_start")
 MOST_RUNS = 50
 
 

@@ -1,31 +1,31 @@
 """Charts and reports of runs, and the files that hold them."""
 
+import json
 import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeVar, get_args
-
-from pydantic import BaseModel
+from typing import get_args
 
 from inferlab.agent.commands import ReadStatus
 from inferlab.agent.files import write_atomically
+from inferlab.agent.folder import JobFolder
 from inferlab.core.comparison import Comparison, Subject
 from inferlab.core.errors import LabError, unknown
 from inferlab.core.nouns import Run, new_id
-from inferlab.core.redaction import scrubbed
-from inferlab.core.reports import CURVES, TIMELINES, ChartName, Plot, Report, ReportFormat
+from inferlab.core.reports import CURVES, ChartName, Plot, Report, ReportFormat
 from inferlab.core.results import StageTime
 from inferlab.lab import compare, snapshots
 from inferlab.lab.jobs import JobView
 from inferlab.lab.lab import Lab
 from inferlab.report import answer
+from inferlab.report.arrangement import arranged
 from inferlab.report.document import Material
-
-M = TypeVar("M", bound=BaseModel)
+from inferlab.report.publishing import Censor
+from inferlab.report.words import listed, named, one_line
+from inferlab.store.studies import StudyStore
 
 SUFFIXES: dict[ReportFormat, str] = {
     "html": ".html",
@@ -35,7 +35,7 @@ SUFFIXES: dict[ReportFormat, str] = {
 }
 _FORMATS = {suffix: name for name, suffix in SUFFIXES.items()}
 URI = "inferlab://reports"
-LONGEST_SUMMARY = 2000
+SUMMARY_BYTES = 2500
 _NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 _NEEDS: dict[ChartName | None, str] = {
     "cost": "It needs a price: give usd_per_hour when you create or attach an instance.",
@@ -53,20 +53,30 @@ def write(
     title: str | None = None,
     notes: Sequence[str] = (),
     pool: bool = False,
+    repeat_with: str | None = None,
 ) -> Report:
-    """`notes` are sentences for the section on limits. With no `format`, `path` decides."""
+    """With no `format`, `path` decides. `notes` are sentences that qualify the answer, and
+    `repeat_with` is one command that makes all the runs again."""
     format = format or _FORMATS.get(Path(path or "").suffix.lower(), "html")
     if format not in SUFFIXES:
         raise unknown("format", format, SUFFIXES)
     target = _target(lab, path, SUFFIXES[format], overwrite)
     subjects = _load(lab, run_ids, pool)
-    comparison, refusal = _compared(subjects)
+    runs = [_as_asked(lab, lab.runs.get(run_id)) for each in subjects for run_id in each.ids]
+    # JSON serves as a baseline, whose paths must match those of later runs.
+    censor = Censor(runs, hide_home=format != "json")
+    # Before labels are made: one that cut a key short would no longer look like a key.
+    main, further = arranged([censor.subject(subject) for subject in subjects])
+    comparison, refusal = _compared([*main, *(each for each in further if each.is_eval)])
     material = Material(
-        subjects=[_public_subject(subject) for subject in subjects],
-        comparison=comparison and _public_copy(comparison),
+        main=main,
+        further=further,
+        runs=[censor.run(run) for run in runs],
+        comparison=comparison,
         stages=_stages(lab, subjects),
-        title=_public(title),
-        notes=_public([*notes, *refusal]),
+        title=censor(title),
+        notes=censor([*notes, *refusal]),
+        repeat_with=Censor(runs, hide_home=False)(repeat_with),  # a quoted ~ would not run
     )
     text = import_module(f"inferlab.report.as_{format}").render(material)  # HTML loads matplotlib
     _save(target, text.encode(errors="replace"), overwrite)
@@ -75,7 +85,7 @@ def write(
     return Report(
         path=str(target),
         format=format,
-        summary=answer.summary(material)[:LONGEST_SUMMARY],
+        summary=_brief(answer.summary(material)),
         resource=f"{URI}/{target.name}" if in_home else None,
         next_step="A run goes on. Wait with get_run, then write again." if unfinished else None,
     )
@@ -94,24 +104,29 @@ def plot(
     if chart and chart not in get_args(ChartName):
         raise unknown("chart", chart, get_args(ChartName))
     target = _target(lab, path, ".png", overwrite)
-    subjects = [_public_subject(subject) for subject in _load(lab, run_ids)]
-    timelines = all(each.result.scale_out and each.result.scale_out.steps for each in subjects)
-    names = [chart] if chart else TIMELINES[:1] if timelines else CURVES
-    picture = charts.draw(names, subjects, _stages(lab, subjects), "png")
+    loaded = _load(lab, run_ids)
+    censor = Censor([each.run for each in loaded], hide_home=True)
+    main, further = arranged([censor.subject(each) for each in loaded])
+    subjects = [*main, *further]
+    scaled = all(each.result.scale_out for each in subjects)
+    names = (chart,) if chart else ("scale_out",) if scaled else CURVES
+    picture = charts.draw(names, subjects, _stages(lab, loaded), "png")
     if picture is None:
         raise LabError(
             f"These runs have nothing to draw{f' for {chart}' if chart else ''}.",
             _NEEDS.get(chart, "It needs a sweep with a finished level. For evals, write_report."),
         )
     _save(target, picture.content, overwrite)
-    summary = f"{', '.join(charts.TITLES[name] for name in picture.charts)}."
+    said = [f"{listed([charts.TITLES[name] for name in picture.absent])}."]
+    lacking: dict[str, list[str]] = {}
+    for name, labels in picture.absent.items():
+        lacking.setdefault(named(labels), []).append(name)
+    said += [f"Not in {listed(where)}: {who}." for who, where in lacking.items() if who]
     if unfinished := [s.label for s in subjects if s.result.state != "done"]:
-        summary += f" Unfinished: {', '.join(unfinished)}."
-    if picture.absent:
-        summary += f" Not drawn, for lack of such figures: {', '.join(picture.absent)}."
-    if doubts := sorted({code for s in subjects for x in s.result.levels for code in x.doubts}):
-        summary += f" Findings that bear on it, in get_run: {', '.join(doubts)}."
-    result = Plot(path=str(target), charts=picture.charts, summary=summary[:LONGEST_SUMMARY])
+        said.append(f"Unfinished: {named(unfinished)}.")
+    if codes := sorted({finding.code for s in subjects for finding in s.result.findings}):
+        said.append(f"Findings that bear on it, in get_run: {', '.join(codes)}.")
+    result = Plot(path=str(target), charts=list(picture.absent), summary=_brief(" ".join(said)))
     return result.showing(picture.content)
 
 
@@ -133,14 +148,28 @@ def _folder(lab: Lab) -> Path:
 
 
 def _load(lab: Lab, run_ids: Sequence[str], pool: bool = False) -> list[Subject]:
-    if not run_ids:
-        raise LabError("No run was named.", "list_runs shows their ids.")
-    return compare.load(lab, list(dict.fromkeys(run_ids)), pool=pool)
+    if studies := set(run_ids) & set(StudyStore(lab.home).ids()):
+        raise LabError(f"{min(studies)} is a study.", "get_run gives its reports and its runs.")
+    return compare.load(lab, run_ids, pool)
+
+
+def _brief(summary: str) -> str:
+    return one_line(summary).encode()[:SUMMARY_BYTES].decode(errors="ignore")
+
+
+def _as_asked(lab: Lab, run: Run) -> Run:
+    """A scale-out test's maximum is kept with its worker, not in its workload."""
+    if run.kind == "scale_out":
+        with suppress(OSError, ValueError, KeyError):
+            plan = json.loads(JobFolder(lab.home / "scale-outs" / run.id).job.read_bytes())
+            run.workload["max_instances"] = plan["max_instances"]
+    return run
 
 
 def _compared(subjects: Sequence[Subject]) -> tuple[Comparison | None, list[str]]:
     """Runs that cannot be compared can still be reported, with the reason."""
-    if len(subjects) == 1:
+    evals = sum(each.is_eval for each in subjects)
+    if max(evals, len(subjects) - evals) < 2:
         return None, []
     try:
         return compare.compare(subjects), []
@@ -163,42 +192,17 @@ def _install(lab: Lab, run: Run) -> list[StageTime]:
     return snapshots.stages(snapshots.Snapshot(run.instance, run.deployment, status, "ready"))
 
 
-def _public_subject(subject: Subject) -> Subject:
-    return replace(
-        subject,
-        label=_public(subject.label),
-        run=_public_copy(subject.run),
-        result=_public_copy(subject.result),
-    )
-
-
-def _public_copy(model: M) -> M:
-    return model.model_validate(_public(model.model_dump(mode="json")))
-
-
-def _public(value: Any) -> Any:
-    """Fit to publish: without secrets, and with `~` for the user's home folder."""
-    home = re.compile(rf"(?<![\w.~-]){re.escape(str(Path.home()))}(?![\w.-])")
-
-    def homeless(each: Any) -> Any:
-        if isinstance(each, dict):
-            return {homeless(key): homeless(inner) for key, inner in each.items()}
-        if isinstance(each, list):
-            return [homeless(inner) for inner in each]
-        return home.sub("~", each) if isinstance(each, str) and Path.home().name else each
-
-    return homeless(scrubbed(value))
-
-
 def _target(lab: Lab, path: str | Path | None, suffix: str, overwrite: bool) -> Path:
     name = f"{new_id()}{suffix}"
     if not path:
         return _folder(lab) / name
     try:
         target = Path(path).expanduser().resolve()
-    except (RuntimeError, ValueError) as error:
-        raise LabError(f"That path cannot be used: {error}.", "Give another path.") from None
-    if target.is_dir() or str(path).endswith(os.sep):
+        is_folder = target.is_dir()
+    except (OSError, RuntimeError, ValueError) as error:
+        why = getattr(error, "strerror", None) or str(error).rstrip(".")
+        raise LabError(f"That path cannot be used: {why}.", "Give another path.") from None
+    if is_folder or str(path).endswith(os.sep):
         return target / name
     # So that a slip, even with overwrite, cannot replace a file of another kind.
     if target.suffix.lower() != suffix:
@@ -211,17 +215,18 @@ def _target(lab: Lab, path: str | Path | None, suffix: str, overwrite: bool) -> 
 
 
 def _save(target: Path, content: bytes, overwrite: bool) -> None:
+    claimed = False
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         if not overwrite:
             target.touch(exist_ok=False)  # another writer may have come since the first look
+            claimed = True
         write_atomically(target, content)
     except OSError as error:
-        if isinstance(error, FileExistsError) and target.is_file():
+        if claimed:
+            target.unlink(missing_ok=True)
+        elif isinstance(error, FileExistsError) and target.is_file():
             raise _taken(target) from None
-        if not overwrite:
-            with suppress(OSError):
-                target.unlink()
         raise LabError(
             f"{target} cannot be written: {error.strerror}.", "Give another path."
         ) from None

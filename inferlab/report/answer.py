@@ -1,99 +1,103 @@
 """A report's opening: what the runs show, in a few sentences and figures."""
 
+import re
 from collections.abc import Iterator
+from pathlib import PurePath
 
-from inferlab.core.comparison import Choice, Comparison, Recommendation, Subject
+from inferlab.core.comparison import Choice, Recommendation, Subject
 from inferlab.core.results import Level
 from inferlab.report.document import Block, Card, Cards, Material, Point, Points, Text
-from inferlab.report.words import cell, dollars, figure, listed, load, percent
+from inferlab.report.words import cell, dollars, figure, listed, load, named, percent, spaced, span
 
 
 def summary(material: Material) -> str:
     if material.comparison:
         return material.comparison.summary
-    return " ".join(_alone(subject) for subject in material.subjects)
+    return " ".join(_alone(subject) for subject in material.main)
 
 
 def blocks(material: Material) -> Iterator[Block]:
+    comparison = material.comparison
+    advice = comparison.recommendation if comparison else None
     yield Text(summary(material), "answer")
-    if material.comparison:
-        yield from _compared(material.comparison)
-    elif cards := list(_cards_alone(material.subjects[0])):
+    if advice:
+        cards = list(_choices(advice))
+        yield Cards(cards) if cards else Text(advice.summary)
+    elif len(material.main) == 1 and (cards := list(_cards_alone(material.main[0]))):
         yield Cards(cards)
-
-
-def _compared(comparison: Comparison) -> Iterator[Block]:
-    if comparison.quality and comparison.quality.summary not in comparison.summary:
-        yield Text(comparison.quality.summary)
-    if (advice := comparison.recommendation) is None:
-        return
-    if cards := list(_choices(advice)):
-        yield Cards(cards)
-    if advice.summary not in comparison.summary:
-        yield Text(advice.summary)
-    if advice.warnings:
-        yield Points([Point(warning) for warning in advice.warnings])
-    if advice.would_change:
+    # What a comparison's own summary leaves out: scores, capacities and scale-outs.
+    others = [s for s in material.subjects if not _is_curve(s)] if comparison else material.further
+    points = [*map(_alone, others), *(advice.warnings if advice else ()), *material.notes]
+    if points:
+        yield Points([Point(each) for each in points])
+    if codes := {spaced(f.code): None for s in material.subjects for f in s.result.findings}:
+        yield Text(f"Read this with the findings below: {listed(list(codes))}.")
+    if advice and advice.would_change:
         yield Text("What would change the answer", "heading")
         yield Points([Point(change) for change in advice.would_change])
 
 
+def _is_curve(subject: Subject) -> bool:
+    result = subject.result
+    return bool(result.levels) and not (result.capacity or result.scale_out)
+
+
 def _choices(advice: Recommendation) -> Iterator[Card]:
-    if (choice := advice.one_user) and (speed := choice.user_tok_s or choice.output_tok_s):
-        yield Card("Best for one user", f"{figure(speed)} tok/s", _who(choice, loaded=False))
-    if choice := advice.most_throughput:
-        yield Card("Most throughput", f"{cell(choice.output_tok_s)} tok/s", _who(choice))
-    for terms, choice in (
-        ("", advice.cheapest_per_token),
-        (", on demand", advice.cheapest_per_token_on_demand),
-        (", spot", advice.cheapest_per_token_spot),
-    ):
-        if choice and choice.usd_per_mtok is not None:
-            price = dollars(choice.usd_per_mtok)
-            yield Card(f"Cheapest per million tokens{terms}", price, _who(choice))
-    if (choice := advice.cheapest_per_hour) and choice.usd_per_hour is not None:
-        yield Card("Cheapest per hour", dollars(choice.usd_per_hour), _who(choice, loaded=False))
+    for name, choice in advice.choices().items():
+        if "per_token" in name and choice.usd_per_mtok is not None:
+            value = f"{dollars(choice.usd_per_mtok)} a million"
+        elif "per_hour" in name and choice.usd_per_hour is not None:
+            value = dollars(choice.usd_per_hour)
+        else:
+            value = f"{cell(choice.output_tok_s)} tok/s"
+        title = "Best for one user" if name == "one_user" else spaced(name).capitalize()
+        yield Card(re.sub(r" (on demand|spot)$", r", \1", title), value, _who(choice))
 
 
-def _who(choice: Choice, loaded: bool = True) -> str:
-    at = f", at {load(choice.users, choice.rate)}" if loaded else ""
-    tied = f"; tied with {listed(choice.tied_with)}" if choice.tied_with else ""
-    return choice.label + at + tied
+def _who(choice: Choice) -> str:
+    tied = f"; tied with {named(choice.tied_with)}" if choice.tied_with else ""
+    spot = ", spot" if choice.spot else ""
+    return f"[{choice.label}] at {load(choice.users, choice.rate)}{spot}{tied}"
 
 
 def _alone(subject: Subject) -> str:
-    result, said = subject.result, []
-    if result.state != "done":
-        said.append(f"This run did not finish: its state is {result.state}.")
+    result, name, said = subject.result, f"[{subject.label}]", []
     if quality := result.quality:
         marked = quality.correct + quality.wrong + quality.cut_off
         said.append(
-            f"{result.engine} answered {quality.correct:,} of {marked:,} {quality.suite} "
-            "questions correctly."
+            f"{name} answered {quality.correct:,} of {marked:,} questions of "
+            f"{PurePath(quality.suite).name} correctly."
         )
         if missing := quality.errored + quality.unanswered:
             said.append(f"Another {missing:,} got no reply.")
     elif verdict := result.scale_out or result.capacity:
-        said.append(verdict.summary)
+        said.append(f"{name}: {verdict.summary}")
     elif best := _busiest(subject):
         first = result.levels[0]
-        said.append(f"{result.engine} reached {_at(best)}.")
+        said.append(f"{name} reached {_at(best, subject)}.")
         if first is not best and first.output_tok_s:
-            said.append(f"It gave {_at(first)}.")
-        if failed := sum(level.failed for level in result.levels):
-            said.append(
-                f"{failed:,} of {sum(x.requests for x in result.levels):,} requests failed."
-            )
+            said.append(f"It gave {_at(first, subject)}.")
+        if result.saturation_users and not result.saturation_by_input_tokens:
+            said.append(f"Past {load(result.saturation_users, None)}, more add little output.")
     else:
-        said.append("No throughput was measured.")
+        said.append(f"{name} has no throughput to report.")
+    if failed := sum(level.failed or 0 for level in result.levels):
+        said.append(f"{failed:,} of {sum(x.requests for x in result.levels):,} requests failed.")
+    if result.state != "done":
+        said.append(f"The run is unfinished ({result.state}).")
     return " ".join(said)
 
 
-def _at(level: Level) -> str:
-    said = f"{cell(level.output_tok_s)} tokens a second at {load(level.users, level.rate)}"
+def _at(level: Level, subject: Subject) -> str:
+    said = f"{cell(level.output_tok_s)} tokens a second at {_where(level, subject)}"
     if level.ttft_p50_ms is None:
         return said
-    return f"{said}, with the first token after {figure(level.ttft_p50_ms)} ms at the median"
+    return f"{said}, with a median wait of {figure(level.ttft_p50_ms)} ms for the first"
+
+
+def _where(level: Level, subject: Subject) -> str:
+    several = len({each.input_tokens_asked for each in subject.result.levels}) > 1
+    return load(level.users, level.rate, level.input_tokens_asked if several else None)
 
 
 def _busiest(subject: Subject) -> Level | None:
@@ -102,15 +106,28 @@ def _busiest(subject: Subject) -> Level | None:
 
 
 def _cards_alone(subject: Subject) -> Iterator[Card]:
-    if (quality := subject.result.quality) and quality.score_ci:
-        interval = " to ".join(map(percent, quality.score_ci))
-        yield Card("Score", percent(quality.score), f"95% interval: {interval}")
-    if (best := _busiest(subject)) is None:
+    result = subject.result
+    if (quality := result.quality) and quality.score_ci:
+        yield Card("Score", percent(quality.score), f"95% interval: {span(quality.score_ci)}")
+    if (capacity := result.capacity) and capacity.output_tok_s:
+        at = f"{figure(capacity.output_tok_s)} tok/s"
+        yield Card("Most load within the targets", load(capacity.users, capacity.rate), at)
+        if capacity.usd_per_mtok:
+            yield Card("Per million output tokens", dollars(capacity.usd_per_mtok), "at that load")
+    for each in result.scale_out.instances if result.scale_out else ():
+        if each.started_s > 0 and each.billed_before_serving_s is not None:
+            usd = each.billed_before_serving_usd
+            yield Card(
+                f"Instance {each.number}, billed before serving",
+                f"{figure(each.billed_before_serving_s)} s",
+                "at an unknown price" if usd is None else dollars(usd),
+            )
+    if not _is_curve(subject) or (best := _busiest(subject)) is None:
         return
-    first, at = subject.result.levels[0], f"at {load(best.users, best.rate)}"
+    first, at = result.levels[0], f"at {_where(best, subject)}"
     if first.user_tok_s:
         speed = f"{figure(first.user_tok_s)} tok/s"
-        yield Card("Speed per user", speed, f"at {load(first.users, first.rate)}")
+        yield Card("Speed per user, once started", speed, f"at {_where(first, subject)}")
     yield Card("Most throughput", f"{cell(best.output_tok_s)} tok/s", at)
     if best.ttft_p95_ms:
         yield Card("p95 time to first token", f"{figure(best.ttft_p95_ms)} ms", at)

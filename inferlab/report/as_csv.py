@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,7 +11,8 @@ from inferlab.core.results import Level
 from inferlab.report.document import Material
 from inferlab.report.words import one_line
 
-_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # and their full-width forms
+# Also in full width, and after a semicolon, where many countries' spreadsheets begin a cell.
+_FORMULA_START = re.compile(r'(^|;)(?=[ "]*[-=+@\uff1d\uff0b\uff0d\uff20])')
 _NOT_FIGURES = {"misses", "misses_left_off", "data_sha256"}
 
 
@@ -18,10 +20,9 @@ def render(material: Material) -> str:
     rows = [dict(_flat(row)) for subject in material.subjects for row in _rows(subject)]
     file = io.StringIO()
     columns = list(dict.fromkeys(name for row in rows for name in row))
-    # Text is always quoted, for spreadsheets that split on semicolons.
     writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-    for row in (columns, *([row.get(name) for name in columns] for row in rows)):
-        writer.writerow(map(_inert, row))
+    writer.writerow(map(_inert, columns))
+    writer.writerows([_inert(row.get(name)) for name in columns] for row in rows)
     return file.getvalue()
 
 
@@ -54,7 +55,4 @@ def _flat(row: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]
 
 
 def _inert(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    text = one_line(value)
-    return f"'{text}" if text.startswith(_FORMULA_STARTS) else text
+    return _FORMULA_START.sub(r"\1'", one_line(value)) if isinstance(value, str) else value

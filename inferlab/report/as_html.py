@@ -1,21 +1,23 @@
 """One page that needs nothing else: no script, no font, and its charts inline."""
 
 import base64
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
-from inferlab.core.reports import ChartName
+from inferlab.core.reports import CURVES, ChartName
 from inferlab.report import charts
-from inferlab.report.document import Material
+from inferlab.report.document import Charts, Material
 from inferlab.report.outline import outline
 from inferlab.report.templating import fill
+from inferlab.report.words import around_labels, named
 
 CAPTIONS: dict[ChartName, str] = {
     "throughput": "Higher is better. Where a line goes flat, more load only adds waiting.",
     "ttft": "Lower is better. It includes time spent in a queue.",
     "cost": "Lower is better. The hourly price over the tokens made in an hour.",
-    "user_speed": "Up and right is better. A number beside a point counts its users.",
-    "cold_start": "Time before the first reply. An engine's own start is part of its install.",
+    "user_speed": "Up and right is better. Any number beside a point counts its users.",
+    "cold_start": "The engine's start is part of the whole. What was already cached takes no time.",
     "scale_out": "An instance bills from its start, whether or not it can answer.",
 }
 
@@ -27,10 +29,16 @@ class Image(NamedTuple):
 
 
 def render(material: Material) -> str:
-    def images(names: Sequence[ChartName]) -> Iterator[Image]:
-        for name in names:
-            if picture := charts.draw([name], material.subjects, material.stages, "svg"):
-                encoded = base64.b64encode(picture.content).decode()
-                yield Image(charts.TITLES[name], CAPTIONS[name], encoded)
+    document = outline(material)
 
-    return fill("report.html", document=outline(material), images=images)
+    def images(block: Charts) -> Iterator[Image]:
+        for name in block.names:
+            if picture := charts.draw([name], block.subjects, material.stages, "svg"):
+                caption = CAPTIONS[name]
+                if name in CURVES and (absent := picture.absent[name]):
+                    caption += f" No such figures for {named(absent)}."
+                encoded = base64.b64encode(picture.content).decode()
+                yield Image(charts.TITLES[name], caption, encoded)
+
+    parts = partial(around_labels, labels=document.labels)
+    return fill("report.html", document=document, images=images, around_labels=parts)

@@ -5,12 +5,12 @@ import re
 from inferlab.report.document import Material
 from inferlab.report.outline import outline
 from inferlab.report.templating import fill
-from inferlab.report.words import one_line
+from inferlab.report.words import around_labels, one_line
 
 _MARKUP = re.compile(
     r"[\\`*\[\]<>|&~#$]"
     r"|(?<![^\W_])_|_(?![^\W_])"  # within a word, it is no emphasis
-    r"|^[-+=]|:(?=//)|(?<=\bwww)\."  # a list, a rule, or a bare link
+    r"|^[-+=](?!\d)|:(?=//)|(?<=\bwww)\."  # a list, a rule, or a bare link
 )
 _NUMBERED = re.compile(r"^(\d+)([.)])(?= |$)")
 
@@ -20,13 +20,21 @@ class Verbatim(str):
 
 
 def render(material: Material) -> str:
-    return fill("report.md", _escaped, document=outline(material), fenced=_fenced)
+    document = outline(material)
+
+    def prose(text: str) -> Verbatim:
+        parts = [_escape(part) for part in around_labels(text, document.labels)]
+        return Verbatim("".join(f"**{x}**" if nth % 2 else x for nth, x in enumerate(parts)))
+
+    return fill("report.md", _escaped, document=document, prose=prose, fenced=_fenced)
 
 
 def _escaped(value: object) -> str:
-    if isinstance(value, Verbatim):
-        return value
-    return _NUMBERED.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", one_line(str(value))))
+    return value if isinstance(value, Verbatim) else _escape(one_line(str(value)))
+
+
+def _escape(text: str) -> str:
+    return _NUMBERED.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", text))
 
 
 def _fenced(code: str) -> Verbatim:

@@ -4,29 +4,28 @@ import io
 import math
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Literal, NamedTuple
 
 import matplotlib.style
-from matplotlib.axes import Axes
+from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 
 from inferlab.core.comparison import Subject
 from inferlab.core.reports import CURVES, ChartName
 from inferlab.report import curves, timelines
 from inferlab.report.document import Stages
-from inferlab.report.style import SETTINGS, label
+from inferlab.report.style import MUTED, SETTINGS
 
-WIDTH_IN, HEIGHT_IN = 4.7, 3.4  # small, so that the text can still be read on a phone
-ROW_IN, LEGEND_ROW_IN, LETTER_IN = 0.52, 0.2, 0.075
-DPI = 150
+WIDTH_IN, HEIGHT_IN = 4.7, 3.2  # small, so that the text can still be read on a phone
+ROW_IN, LEGEND_ROW_IN, LETTER_IN = 0.56, 0.19, 0.072
+DPI, MOST_PIXELS = 150, 4000  # an assistant's client refuses a very tall image
 TITLES: dict[ChartName, str] = {
     "throughput": "Throughput",
     "ttft": "Time to first token",
-    "cost": "Cost per million tokens",
-    "user_speed": "One user's speed against throughput",
+    "cost": "Cost per million output tokens",
+    "user_speed": "Speed per user against throughput",
     "cold_start": "Cold start",
     "scale_out": "Scaling out",
 }
@@ -35,8 +34,7 @@ _ONE_AT_A_TIME = threading.Lock()  # matplotlib's settings are global, and tools
 
 class Picture(NamedTuple):
     content: bytes
-    charts: list[ChartName]
-    absent: list[str]  # the labels of the runs that are in none of them
+    absent: dict[ChartName, list[str]]  # each of its charts, with the labels that it lacks
 
 
 def draw(
@@ -46,60 +44,63 @@ def draw(
     kind: Literal["png", "svg"],
 ) -> Picture | None:
     """Those of the charts that have something to show, side by side. None if none has."""
+    absent = {
+        name: [each.label for each in subjects if each.label not in shown]
+        for name in names
+        if (shown := _shown(name, subjects, stages))
+    }
+    if not absent:
+        return None
+    file = io.BytesIO()
     with _settings():
-        names = [name for name in names if _has_data(name, subjects, stages)]
-        if not names:
-            return None
-        figure = _figure(names, subjects, stages)
-        file = io.BytesIO()
-        unstamped = {"Software": None} if kind == "png" else {"Date": None, "Creator": None}
-        figure.savefig(file, format=kind, dpi=DPI, metadata=unstamped, bbox_inches="tight")
-    drawn = [text.get_text() for legend in figure.legends for text in legend.get_texts()]
-    absent = [s.label for s in subjects if not any(x.startswith(label(s.label)) for x in drawn)]
-    return Picture(file.getvalue(), names, absent if names[0] in CURVES else [])
+        figure = _figure(list(absent), subjects, stages)
+        dpi = min(DPI, MOST_PIXELS / figure.get_figheight())
+        unstamped = dict.fromkeys(["Software"] if kind == "png" else ["Date", "Creator"])
+        figure.savefig(file, format=kind, dpi=dpi, metadata=unstamped, bbox_inches="tight")
+    return Picture(file.getvalue(), absent)
 
 
 @contextmanager
 def _settings() -> Iterator[None]:
     with _ONE_AT_A_TIME, matplotlib.style.context(["default", SETTINGS]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")  # drawn as a box
+        warnings.filterwarnings("ignore", "Glyph .* missing from")  # a PNG has a box for it
         yield
 
 
-def _painter(name: ChartName, stages: Stages) -> Callable[[Axes, Sequence[Subject]], None]:
-    painters: dict[ChartName, Callable[[Axes, Sequence[Subject]], None]] = {
-        "throughput": curves.throughput,
-        "ttft": curves.ttft,
-        "cost": curves.cost,
-        "user_speed": curves.user_speed,
-        "cold_start": partial(timelines.cold_start, stages=stages),
-        "scale_out": timelines.scale_out,
-    }
-    return painters[name]
-
-
-def _has_data(name: ChartName, subjects: Sequence[Subject], stages: Stages) -> bool:
-    trial = Figure().add_subplot()
-    _painter(name, stages)(trial, subjects)
-    return trial.has_data()
+def _shown(name: ChartName, subjects: Sequence[Subject], stages: Stages) -> set[str]:
+    if name == "cold_start":
+        return {each.label for each in subjects if timelines.starts(each, stages)}
+    if name == "scale_out":
+        return {each.label for each in subjects if timelines.of(each)}
+    return {line.subject.label for line in curves.lines(name, subjects)}
 
 
 def _figure(names: Sequence[ChartName], subjects: Sequence[Subject], stages: Stages) -> Figure:
-    columns = 2 if len(names) in (2, 4) else len(names)
-    rows = len(names) // columns
+    columns = min(2, len(names))
+    rows = math.ceil(len(names) / columns)
     figure = Figure(layout="constrained")
-    legend = {}
+    legend: dict[str, Artist] = {}
     for place, name in enumerate(names, 1):
-        axes = figure.add_subplot(rows, columns, place, title=TITLES[name])
-        _painter(name, stages)(axes, subjects)
+        axes = figure.add_subplot(rows, columns, place)
+        axes.set_title(TITLES[name])
+        if name == "cold_start":
+            timelines.cold_start(axes, subjects, stages)
+        elif name == "scale_out":
+            timelines.scale_out(axes, subjects)
+        else:
+            curves.paint(axes, name, subjects)
         handles, labels = axes.get_legend_handles_labels()
         legend |= dict(zip(labels, handles, strict=True))
     bottom, top = axes.get_ylim()
     height = rows * HEIGHT_IN if names[0] in CURVES else 0.9 + ROW_IN * (bottom - top)
     width = columns * WIDTH_IN
     if legend:
-        across = max(1, int(width / (0.65 + LETTER_IN * max(map(len, legend)))))
-        figure.legend(legend.values(), list(legend), loc="outside lower center", ncols=across)
-        height += LEGEND_ROW_IN * math.ceil(len(legend) / across)
+        text_lines = [line for text in legend for line in text.splitlines()]
+        across = max(1, int(width / (0.7 + LETTER_IN * max(map(len, text_lines)))))
+        box = figure.legend([*legend.values()], [*legend], loc="outside lower center", ncols=across)
+        if names[0] in CURVES and any(x.output_tok_s_ci for s in subjects for x in s.result.levels):
+            box.set_title("Bars are 95% intervals across repeats")
+            box.get_title().set_color(MUTED)
+        height += LEGEND_ROW_IN * (1 + math.ceil(len(text_lines) / across))
     figure.set_size_inches(width, height)
     return figure

@@ -3,82 +3,103 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
 
 from inferlab.core.comparison import Subject
+from inferlab.core.reports import ChartName
 from inferlab.core.results import Level
 from inferlab.report.style import COLOURS, DASHES, MARKERS, MUTED, label
 
 MOST_TICKS = 9
 MOST_NUMBERED_LINES = 3
+HEADROOM = 1.6  # an interval may stretch an axis this far past the figures, and then runs off it
+THROUGHPUT = "Output tok/s, all users"
 
-Interval = Sequence[float] | None
-Reading = Callable[[Level], tuple[float | None, Interval]]
+
+class Reading(NamedTuple):
+    value: float | None
+    interval: Sequence[float] | None = None
+
+
+Reader = Callable[[Level], Reading]
 
 
 @dataclass(frozen=True)
 class Line:
+    subject: Subject
     name: str
     levels: list[Level]
+    xs: list[Reading]
+    ys: list[Reading]
     look: dict[str, Any]
 
 
-def throughput(axes: Axes, subjects: Sequence[Subject]) -> None:
-    _against_load(axes, subjects, _throughput)
-    axes.set(ylabel="Output tokens per second, all users", ylim=(0, None))
+def _throughput(level: Level) -> Reading:
+    return Reading(level.output_tok_s, level.output_tok_s_ci)
 
 
-def ttft(axes: Axes, subjects: Sequence[Subject]) -> None:
-    _against_load(axes, subjects, lambda level: (level.ttft_p50_ms, level.ttft_p50_ms_ci))
-    axes.set_ylabel("Median TTFT, ms (log scale)")
-    _logarithmic(axes)
+def _inverse(value: float | None, of: Reading) -> Reading:
+    """`value` varies as one over `of`. Where that interval reaches 0, this one has no end."""
+    if not (value and of.value and of.interval):
+        return Reading(value)
+    return Reading(
+        value, [value * of.value / end if end else math.inf for end in of.interval[::-1]]
+    )
 
 
-def cost(axes: Axes, subjects: Sequence[Subject]) -> None:
-    _against_load(axes, subjects, lambda x: _inverse(x.usd_per_mtok, *_throughput(x)))
-    axes.set_ylabel("US$ per million output tokens (log scale)")
-    _logarithmic(axes)
+_Y_AXES: dict[ChartName, tuple[str, Reader]] = {
+    "throughput": (THROUGHPUT, _throughput),
+    "ttft": ("Median TTFT, ms (log scale)", lambda x: Reading(x.ttft_p50_ms, x.ttft_p50_ms_ci)),
+    "cost": ("US$ per million (log scale)", lambda x: _inverse(x.usd_per_mtok, _throughput(x))),
+    "user_speed": (
+        "Tok/s for one user, once started",
+        lambda x: _inverse(x.user_tok_s, Reading(x.tpot_p50_ms, x.tpot_p50_ms_ci)),
+    ),
+}
 
 
-def user_speed(axes: Axes, subjects: Sequence[Subject]) -> None:
-    lines = list(_lines(subjects))
-    for line in lines:
-        levels = [level for level in line.levels if level.output_tok_s and level.user_tok_s]
-        _draw(axes, line, [_throughput(x) for x in levels], [_user_speed(x) for x in levels])
-    axes.set(xlabel="Output tokens per second, all users", ylabel="Tokens per second, one user")
-    axes.margins(0.1)
-    axes.set(xlim=(0, None), ylim=(0, None))
-    axes.set_ylim(top=axes.get_ylim()[1] * 1.08)
-    axes.xaxis.set_major_formatter(FuncFormatter(_tick))
-    if len(lines) <= MOST_NUMBERED_LINES:
-        _number_points(axes, [level for line in lines for level in line.levels])
+def lines(name: ChartName, subjects: Sequence[Subject]) -> list[Line]:
+    """Users and rates cannot share an axis. Where there are both, users are drawn."""
+    read_y = _Y_AXES[name][1]
+    if name == "user_speed":
+        return list(_lines(subjects, _throughput, read_y))
+    # Beside a rate, another program's `users` is only a cap.
+    by_users = _lines(subjects, lambda x: Reading(None if x.rate else x.users), read_y)
+    return list(by_users) or list(_lines(subjects, lambda x: Reading(x.rate), read_y))
 
 
-def _throughput(level: Level) -> tuple[float | None, Interval]:
-    return level.output_tok_s, level.output_tok_s_ci
+def paint(axes: Axes, name: ChartName, subjects: Sequence[Subject]) -> None:
+    drawn = lines(name, subjects)
+    ys = [y for line in drawn for y in line.ys if y.value]
+    if name in ("ttft", "cost"):
+        _logarithmic(axes, ys)
+    else:
+        axes.set_ylim(0, _top(ys))
+    if name == "user_speed":
+        axes.set(xlabel=THROUGHPUT, xlim=(0, _top([x for line in drawn for x in line.xs])))
+        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+        if len(drawn) <= MOST_NUMBERED_LINES:
+            _number_points(axes, [level for line in drawn for level in line.levels])
+    else:
+        _load_axis(axes, drawn)
+    axes.set_ylabel(_Y_AXES[name][0])
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(FuncFormatter(_tick))
+    for line in drawn:
+        _draw(axes, line)
+    if any(level.failed for line in drawn for level in line.levels):
+        axes.plot([], [], "o", color=MUTED, markerfacecolor="white", label="some requests failed")
 
 
-def _user_speed(level: Level) -> tuple[float | None, Interval]:
-    return _inverse(level.user_tok_s, level.tpot_p50_ms, level.tpot_p50_ms_ci)
-
-
-def _inverse(
-    value: float | None, of: float | None, interval: Interval
-) -> tuple[float | None, Interval]:
-    """`value` varies as one over `of`, whose interval is known. One that reaches 0 has no end."""
-    if not (value and of and interval):
-        return value, None
-    return value, [value * of / end if end > 0 else math.inf for end in reversed(interval)]
-
-
-def _lines(subjects: Sequence[Subject]) -> Iterator[Line]:
+def _lines(subjects: Sequence[Subject], read_x: Reader, read_y: Reader) -> Iterator[Line]:
     for place, subject in enumerate(subjects):
         by_length: dict[int | None, list[Level]] = {}
         for level in subject.result.levels:
-            by_length.setdefault(level.input_tokens_asked, []).append(level)
+            if read_x(level).value:
+                by_length.setdefault(level.input_tokens_asked, []).append(level)
         for nth, (length, levels) in enumerate(by_length.items()):
             look = {
                 "color": COLOURS[place % len(COLOURS)],
@@ -86,22 +107,64 @@ def _lines(subjects: Sequence[Subject]) -> Iterator[Line]:
                 "linestyle": DASHES[nth % len(DASHES)],
             }
             suffix = f", {length:,} tokens in" if length and len(by_length) > 1 else ""
-            yield Line(label(subject.label) + suffix, levels, look)
+            xs, ys = [read_x(x) for x in levels], [read_y(x) for x in levels]
+            if any(y.value for y in ys):
+                yield Line(subject, label(subject.label + suffix), levels, xs, ys, look)
 
 
-def _against_load(axes: Axes, subjects: Sequence[Subject], read: Reading) -> None:
-    """Users and rates cannot share an axis. Where there are both, users are drawn."""
-    known = [x for subject in subjects for x in subject.result.levels if read(x)[0]]
-    unit: Literal["users", "rate"] = "users" if any(x.users for x in known) else "rate"
-    loads = sorted({load for level in known if (load := getattr(level, unit))})
-    for line in _lines(subjects):
-        levels = [level for level in line.levels if getattr(level, unit)]
-        _draw(axes, line, [(getattr(x, unit), None) for x in levels], [read(x) for x in levels])
-    axes.set_xscale("log", base=2)
-    axes.set_xlabel("Concurrent users" if unit == "users" else "Requests per second")
+def _draw(axes: Axes, line: Line) -> None:
+    # An unknown figure breaks the line: it is not a zero.
+    xs, ys = ([each.value or math.nan for each in axis] for axis in (line.xs, line.ys))
+    axes.plot(xs, ys, label=line.name, **line.look)
+    axes.errorbar(
+        xs,
+        ys,
+        xerr=_bars(line.xs, axes.get_xlim()),
+        yerr=_bars(line.ys, axes.get_ylim()),
+        fmt="none",
+        ecolor=line.look["color"],
+        elinewidth=1,
+        capsize=2.5,
+    )
+    for x, y, level in zip(xs, ys, line.levels, strict=True):
+        if level.failed:
+            axes.plot(x, y, markerfacecolor="white", markersize=7, zorder=3, **line.look)
+
+
+def _bars(readings: Sequence[Reading], frame: tuple[float, float]) -> list[list[float]] | None:
+    """One that leaves the frame ends outside it, so that no cap suggests an end."""
+    if not any(each.interval for each in readings):
+        return None
+    below, above = [], []
+    for value, interval in readings:
+        middle = value or math.nan
+        low, high = interval or (math.nan, math.nan)
+        below.append(max(middle - max(low, frame[0] / 2), 0))
+        above.append(max(min(high, frame[1] * 2) - middle, 0))
+    return [below, above]
+
+
+def _top(readings: Sequence[Reading]) -> float:
+    most = max(each.value or 0 for each in readings)
+    ends = [each.interval[1] for each in readings if each.interval]
+    return 1.12 * max([most, *(end for end in ends if end < most * HEADROOM)])
+
+
+def _logarithmic(axes: Axes, readings: Sequence[Reading]) -> None:
+    values = [each.value for each in readings if each.value]
+    low, high = min(values) / HEADROOM, max(values) * HEADROOM
+    axes.set(yscale="log", ylim=(low, high))
+    steps = (1,) if high / low > 1000 else (1, 2, 5) if high / low > 8 else (1, 1.5, 2, 3, 5, 7)
+    axes.yaxis.set_major_locator(LogLocator(subs=steps))
+    axes.yaxis.set_minor_formatter(NullFormatter())
+
+
+def _load_axis(axes: Axes, drawn: Sequence[Line]) -> None:
+    loads = sorted({x.value for line in drawn for x in line.xs if x.value})
+    unit = "Requests per second" if drawn[0].levels[0].rate else "Concurrent users"
+    margin = max(1.1, (loads[-1] / loads[0]) ** 0.05)
+    axes.set(xscale="log", xlabel=unit, xlim=(loads[0] / margin, loads[-1] * margin))
     axes.xaxis.set_minor_locator(NullLocator())
-    axes.xaxis.set_major_formatter(FuncFormatter(_tick))
-    axes.yaxis.set_major_formatter(FuncFormatter(_tick))
     axes.set_xticks(_apart(loads))
 
 
@@ -114,53 +177,13 @@ def _apart(loads: list[float]) -> list[float]:
     return kept
 
 
-def _draw(
-    axes: Axes,
-    line: Line,
-    xs: Sequence[tuple[float | None, Interval]],
-    ys: Sequence[tuple[float | None, Interval]],
-) -> None:
-    if not any(y for y, _ in ys):
-        return
-    # An unknown figure breaks the line: it is not a zero.
-    points = [[value or math.nan for value, _ in axis] for axis in (xs, ys)]
-    axes.plot(*points, label=line.name, **line.look)
-    axes.errorbar(
-        *points, xerr=_bars(xs), yerr=_bars(ys), fmt="none", ecolor=line.look["color"], capsize=2.5
-    )
-
-
-def _bars(readings: Sequence[tuple[float | None, Interval]]) -> list[list[float]] | None:
-    if not any(interval for _, interval in readings):
-        return None
-    below, above = [], []
-    for value, interval in readings:
-        middle = value or math.nan
-        low, high = interval or (math.nan, math.nan)
-        below.append(max(middle - low, 0))
-        above.append(max(min(high, middle * 100) - middle, 0))
-    return [below, above]
-
-
-def _logarithmic(axes: Axes) -> None:
-    """Framed by the figures, since an interval of few repeats can reach down to zero."""
-    drawn = axes.get_legend_handles_labels()[0]
-    values = [y for line in axes.lines if line in drawn for _, y in line.get_xydata() if y > 0]  # type: ignore[union-attr,misc]
-    low, high = min(values, default=1) / 1.6, max(values, default=1) * 1.6
-    axes.set_ylim(low, high)
-    axes.set_yscale("log")
-    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 1000 else (1,)))
-    axes.yaxis.set_major_formatter(FuncFormatter(_tick))
-    axes.yaxis.set_minor_formatter(NullFormatter())
-
-
 def _number_points(axes: Axes, levels: Sequence[Level]) -> None:
     """Writes the users beside each point that has room."""
     width, height = axes.get_xlim()[1], axes.get_ylim()[1]
     taken: list[tuple[float, float]] = []
     for level in levels:
         x, y = level.output_tok_s, level.user_tok_s
-        if not (x and y and level.users):
+        if not (x and y and level.users) or level.rate:
             continue
         if all(abs(x - at) > width * 0.06 or abs(y - up) > height * 0.06 for at, up in taken):
             taken.append((x, y))

@@ -1,13 +1,14 @@
 """A report before it has a format. All its text is plain, and each format escapes it."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import ClassVar, TypeVar
 
 from inferlab.core.comparison import Comparison, Subject
+from inferlab.core.nouns import Run
 from inferlab.core.reports import ChartName
 from inferlab.core.results import StageTime
-from inferlab.report.words import UNKNOWN, cell
+from inferlab.report.words import UNKNOWN, Lines, cell, one_line
 
 T = TypeVar("T")
 
@@ -18,11 +19,18 @@ Stages = Mapping[str, Sequence[StageTime]]  # of each deployment's install, by i
 class Material:
     """What a report is made from."""
 
-    subjects: Sequence[Subject]
+    main: Sequence[Subject]
+    further: Sequence[Subject]  # other measurements of the main runs' set-ups
+    runs: Sequence[Run]  # each by itself, even where subjects pool them
     comparison: Comparison | None
     stages: Stages
     title: str | None
     notes: Sequence[str]
+    repeat_with: str | None
+
+    @property
+    def subjects(self) -> list[Subject]:
+        return [*self.main, *self.further]
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,7 @@ class Point:
     text: str
     lead: str = ""
     aside: str = ""
+    cases: Sequence["Point"] = ()
 
 
 @dataclass(frozen=True)
@@ -62,7 +71,7 @@ class Cards:
 class Table:
     kind: ClassVar = "table"
     headers: list[str]
-    rows: list[list[str]]
+    rows: list[list[Lines]]
     figures_from: int | None = 1  # the first column of figures; None if all are words
 
 
@@ -70,6 +79,7 @@ class Table:
 class Charts:
     kind: ClassVar = "charts"
     names: tuple[ChartName, ...]
+    subjects: Sequence[Subject]
 
 
 @dataclass(frozen=True)
@@ -85,7 +95,8 @@ Block = Text | Points | Cards | Table | Charts | Commands
 class Document:
     title: str
     byline: str
-    sections: dict[str, list[Block]] = field(default_factory=dict)
+    labels: list[str]
+    sections: dict[str, list[Block]]
 
 
 def tabulate(
@@ -93,9 +104,17 @@ def tabulate(
 ) -> Table:
     """A row for each item. A column of which nothing is known is left out."""
     items = list(items)
-    cells = {header: [cell(read(item)) for item in items] for header, read in columns.items()}
-    kept = [header for header, column in cells.items() if set(column) - {UNKNOWN, ""}]
+    cells = {header: [as_lines(read(item)) for item in items] for header, read in columns.items()}
+    kept = [header for header, column in cells.items() if _says_something(column)]
     if figures_from is not None:
         figures_from = sum(header in kept for header in list(columns)[:figures_from])
     rows = [[cells[header][row] for header in kept] for row in range(len(items))]
     return Table(kept, rows, figures_from)
+
+
+def as_lines(value: object) -> Lines:
+    return Lines(map(one_line, value) if isinstance(value, Lines) else filter(None, [cell(value)]))
+
+
+def _says_something(column: Sequence[Lines]) -> bool:
+    return any(line != UNKNOWN for lines in column for line in lines)

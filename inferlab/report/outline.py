@@ -3,44 +3,44 @@
 from collections.abc import Iterator, Sequence
 
 from inferlab import __version__
-from inferlab.core.comparison import Comparison, Subject
+from inferlab.core.comparison import Difference, Subject
 from inferlab.core.nouns import Finding
+from inferlab.core.results import Level
 from inferlab.report import answer, repeat, results, set_up
-from inferlab.report.document import (
-    Block,
-    Commands,
-    Document,
-    Material,
-    Point,
-    Points,
-    Text,
-    tabulate,
-)
-from inferlab.report.words import cell, listed, sentence, spaced
+from inferlab.report.document import Block, Document, Material, Point, Points, Text, tabulate
+from inferlab.report.words import Lines, cell, listed, named, sentence, spaced
+
+MOST_NAMED = 3
+_UNFINISHED = {"running": "was still running", "cancelled": "was cancelled", "failed": "failed"}
 
 
 def outline(material: Material) -> Document:
-    subjects, comparison = material.subjects, material.comparison
     sections = {
         "The answer": answer.blocks(material),
-        "Set-up": set_up.blocks(subjects),
-        "Differences": _differences(comparison),
-        "Results": results.blocks(subjects, comparison),
-        "Findings": _findings(subjects, comparison),
+        "Set-up": set_up.blocks(material),
+        "Differences": _differences(material),
+        "Results": results.blocks(material),
+        "Findings": _findings(material),
         "Limits": [Points([Point(limit) for limit in dict.fromkeys(_limits(material))])],
-        "Repeat it": _commands(subjects),
+        "Repeat it": repeat.blocks(material),
     }
     return Document(
-        title=material.title or _title(subjects),
-        byline=_byline(subjects),
+        title=title(material),
+        byline=_byline(material.subjects),
+        labels=[subject.label for subject in material.subjects],
         sections={name: blocks for name, each in sections.items() if (blocks := list(each))},
     )
 
 
-def _title(subjects: Sequence[Subject]) -> str:
-    engines = list(dict.fromkeys(subject.result.engine for subject in subjects))
-    models = list(dict.fromkeys(s.result.model.rstrip("/").rpartition("/")[2] for s in subjects))
+def title(material: Material) -> str:
+    if material.title and material.title.strip():
+        return material.title
+    results = [subject.result for subject in material.subjects]
+    engines = list(dict.fromkeys(x.engine for x in results))
+    models = list(dict.fromkeys(x.model.rstrip("/").rpartition("/")[2] for x in results))
     served = models[0] if len(models) == 1 else f"{len(models)} models"
+    if "unknown" in engines:
+        return f"Serving {served}"
     return f"{' vs '.join(engines) if len(engines) == 2 else listed(engines)} serving {served}"
 
 
@@ -51,23 +51,20 @@ def _byline(subjects: Sequence[Subject]) -> str:
     return f"{count} run{'s' * (count != 1)}, {when}. Written by inferlab {__version__}."
 
 
-def _differences(comparison: Comparison | None) -> Iterator[Block]:
-    if comparison is None:
+def _differences(material: Material) -> Iterator[Block]:
+    if (comparison := material.comparison) is None:
         return
     differing = [each for each in comparison.differences if each.kind == "differs"]
     unknown = [spaced(each.name) for each in comparison.differences if each.kind == "unknown"]
+    further = {subject.label for subject in material.further}
     if differing:
         yield Text("Any of these may explain part of the result.")
         yield tabulate(
             differing,
             {
                 "What": lambda each: spaced(each.name),
-                "How": lambda each: "; ".join(
-                    f"{label}: {'unknown' if value is None else value}"
-                    for label, value in each.values.items()
-                ),
-                "Favours": lambda each: each.favours or None,
-                "Why it matters": lambda each: each.note or None,
+                "How": lambda each: _how(each, further),
+                "Why it matters": lambda each: _effect(each, further),
             },
             figures_from=None,
         )
@@ -77,43 +74,73 @@ def _differences(comparison: Comparison | None) -> Iterator[Block]:
         yield Text(f"Not recorded by every run, so these may differ too: {listed(unknown)}.")
 
 
-def _findings(subjects: Sequence[Subject], comparison: Comparison | None) -> Iterator[Block]:
-    found: dict[tuple[str, str], tuple[Finding, list[str]]] = {}
-    for finding in comparison.findings if comparison else ():
-        found[finding.code, finding.summary] = finding, []
-    for subject in subjects:
+def _how(difference: Difference, further: set[str]) -> Lines:
+    """A further run's set-up is its main run's, and needs no second mention."""
+    values = {label: value for label, value in difference.values.items() if label not in further}
+    if len(set(values.values())) < 2:
+        values = difference.values
+    if all(value in label.split(", ") for label, value in values.items()):
+        return Lines(map(str, dict.fromkeys(values.values())))
+    by_value: dict[str, list[str]] = {}
+    for label, value in values.items():
+        by_value.setdefault("unknown" if value is None else value, []).append(label)
+    groups = sorted(by_value.items(), key=lambda group: len(group[1]))
+    lines = [f"{named(labels)}: {value}" for value, labels in groups]
+    value, most = groups[-1]
+    if len(most) > MOST_NAMED:
+        lines[-1] = f"The other {len(most)}: {value}"
+    return Lines(lines)
+
+
+def _effect(difference: Difference, further: set[str]) -> Lines:
+    favoured = [label for label in difference.favours if label not in further] or difference.favours
+    return Lines(filter(None, [f"Favours {named(favoured)}." * bool(favoured), difference.note]))
+
+
+def _findings(material: Material) -> Iterator[Block]:
+    by_code: dict[str, list[tuple[str | None, Finding]]] = {}
+    for subject in material.subjects:
+        label = subject.label if material.subjects[1:] else None
         for finding in subject.result.findings:
-            _, labels = found.setdefault((finding.code, finding.summary), (finding, []))
-            labels += [subject.label] if len(subjects) > 1 else []
-    points = [
-        Point(
-            lead=sentence(spaced(finding.code) + (f" ({listed(labels)})" if labels else "")),
-            text=f"{finding.summary} {finding.next_step}",
-            aside=cell(finding.evidence) if finding.evidence and len(labels) < 2 else "",
-        )
-        for finding, labels in found.values()
-    ]
+            by_code.setdefault(finding.code, []).append((label, finding))
+    for finding in material.comparison.findings if material.comparison else ():
+        by_code.setdefault(finding.code, [(None, finding)])
+    points = [_finding(code, found) for code, found in by_code.items()]
     yield Points(points) if points else Text("None of inferlab's checks found anything.")
 
 
+def _finding(code: str, found: list[tuple[str | None, Finding]]) -> Point:
+    """Each wording is given once, with the runs that share it."""
+    steps = {finding.next_step for _, finding in found}
+    by_words: dict[str, list[tuple[str | None, Finding]]] = {}
+    for label, each in found:
+        words = each.summary if len(steps) == 1 else f"{each.summary} {each.next_step}"
+        by_words.setdefault(words, []).append((label, each))
+    cases = []
+    for words, alike in by_words.items():
+        who = named([label for label, _ in alike if label])
+        evidence = alike[0][1].evidence if len(alike) == 1 else {}
+        aside = "; ".join(f"{k}: {cell(v)}" for k, v in evidence.items() if v is not None)
+        cases.append(Point(f"{who}: {words}" if who else words, aside=aside))
+    cases += [Point(step) for step in steps if step and len(steps) == 1]
+    return Point("", lead=sentence(spaced(code)), cases=cases)
+
+
 def _limits(material: Material) -> Iterator[str]:
-    subjects = material.subjects
+    subjects, comparison = material.subjects, material.comparison
     yield from material.notes
-    yield from material.comparison.notes if material.comparison else ()
+    yield from comparison.notes if comparison else ()
     for subject in subjects:
-        if (result := subject.result).state != "done":
-            state = {"running": "was still running", "cancelled": "was cancelled"}
-            yield (
-                f"{subject.label} {state.get(result.state, 'failed')}, so its figures are "
-                f"partial. {result.error or ''}"
-            ).strip()
-    swept = [subject for subject in subjects if subject.result.levels]
+        if ending := _UNFINISHED.get(subject.result.state):
+            cause = subject.result.error or ""
+            yield f"[{subject.label}] {ending}, so its figures are partial. {cause}".strip()
+    swept = [subject for subject in material.main if subject.result.levels]
     for limit, labels in {
-        "Imported, so measured by another client, and unknown wherever its file was silent": [
+        "Imported, so unknown wherever the file was silent": [
             s.label for s in subjects if s.run.kind == "imported"
         ],
         "Some levels were not repeated, so they have no interval": [
-            s.label for s in swept if not all(x.output_tok_s_ci for x in s.result.levels)
+            s.label for s in swept if any(map(_unrepeated, s.result.levels))
         ],
         "No price is known, so there is no cost per token": [
             s.label for s in swept if s.run.instance.usd_per_hour is None
@@ -123,19 +150,14 @@ def _limits(material: Material) -> Iterator[str]:
         ],
     }.items():
         if labels:
-            yield f"{limit}: {listed(labels)}." if len(labels) < len(subjects) else f"{limit}."
-    if any(level.usd_per_mtok for subject in swept for level in subject.result.levels):
+            yield f"{limit}: {named(labels)}." if len(labels) < len(subjects) else f"{limit}."
+    advised = comparison and comparison.recommendation  # which says the same
+    if not advised and any(x.usd_per_mtok for subject in swept for x in subject.result.levels):
         yield "Cost per token supposes this load all hour. Idle time and cold starts add to it."
     if not any(subject.result.quality for subject in subjects):
         yield "Speed alone was measured. Nothing here shows that the answers are correct."
-    yield "The figures hold for these prompts, versions and machines. Others may rank differently."
+    yield "The figures hold for these prompts, versions and machines, and may not for others."
 
 
-def _commands(subjects: Sequence[Subject]) -> Iterator[Block]:
-    runs = [subject.run for subject in subjects if subject.run.kind != "imported"]
-    if len(runs) < len(subjects):
-        yield Text("An imported run can be repeated only with the program that made it.")
-    if any(run.instance.rental for run in runs):
-        yield Text("These commands rent machines, which bill until they are terminated.")
-    if runs:
-        yield Commands(repeat.script(runs))
+def _unrepeated(level: Level) -> bool:
+    return bool(level.output_tok_s) and not level.output_tok_s_ci

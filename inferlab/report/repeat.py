@@ -1,4 +1,4 @@
-"""The shell commands that make the same runs again."""
+"""The section on repeating: the shell commands that make the same runs again."""
 
 import json
 import re
@@ -10,8 +10,10 @@ from pydantic import BaseModel
 
 from inferlab.core.nouns import Deployment, Instance, Run
 from inferlab.core.quality import EvalRequest
+from inferlab.core.redaction import REMOVED
 from inferlab.core.scale_out import ScaleOutTest
 from inferlab.core.workload import CapacityWorkload, SweepWorkload
+from inferlab.report.document import Block, Commands, Material, Text
 
 WIDTH = 92
 _MEASUREMENTS: dict[str, tuple[str, type[BaseModel]]] = {
@@ -25,12 +27,35 @@ _HOME = re.compile(r'(?:^|(?<=["=]))~(?=/)')  # a report has it in place of the 
 Option = tuple[str, ...]  # a flag, and its value if it has one
 
 
-def script(runs: Sequence[Run]) -> str:
+def blocks(material: Material) -> Iterator[Block]:
+    runs = [run for run in material.runs if run.kind != "imported"]
+    if any(run.instance.rental for run in runs):
+        yield Text("These commands rent machines, which bill until they are terminated.")
+    if material.repeat_with:
+        yield Commands(material.repeat_with)
+    if runs:
+        if material.repeat_with:
+            yield Text("Or step by step:")
+        yield Commands(_script(runs, pooled=any(each.pooled for each in material.subjects)))
+    if any((x := run.deployment.settings) and not (x.version or x.image) for run in runs):
+        yield Text(
+            "The engine's version is not pinned: hold it against the set-up, or add "
+            "--set version=VERSION.",
+            "aside",
+        )
+    if any(REMOVED in json.dumps(run.workload) + run.deployment.address.url for run in runs):
+        yield Text(f"{REMOVED} stands where a credential was.", "aside")
+    if len(runs) < len(material.runs):
+        yield Text("An imported run can be repeated only where it was made.")
+
+
+def _script(runs: Sequence[Run], pooled: bool) -> str:
     by_instance: dict[str, list[Run]] = {}
     for run in sorted(runs, key=lambda run: run.created_at):
         by_instance.setdefault(run.instance.id, []).append(run)
     groups = ["\n".join(_on_one_instance(each)) for each in by_instance.values()]
-    return "\n\n".join([*groups, "inferlab runs  # give the new ids to `inferlab report`"])
+    last = f"inferlab runs  # then: inferlab report{' --pool' * pooled} ID..."
+    return "\n\n".join([*groups, last])
 
 
 def _on_one_instance(runs: Sequence[Run]) -> Iterator[str]:
@@ -42,7 +67,7 @@ def _on_one_instance(runs: Sequence[Run]) -> Iterator[str]:
             yield _command(["attach", instance.name, deployment.address.url], _server(run))
         elif not deployed:
             yield _command(
-                ["create", instance.name], [*_engine(deployment), *_site(instance)], here
+                ["create", instance.name], [*_engine(deployment), *_site(runs[-1].instance)], here
             )
         elif deployment.id != deployed:
             yield _command(["deploy", instance.name], _engine(deployment), here)
@@ -75,11 +100,13 @@ def _engine(deployment: Deployment) -> list[Option]:
 
 
 def _site(instance: Instance) -> list[Option]:
+    lifetime_s = (instance.deadline or 0) - instance.created_at
+    ttl = {"ttl_minutes": max(1, round(lifetime_s / 60))}
     if instance.rental is None:
-        return _options({"host": instance.host, "usd_per_hour": instance.usd_per_hour})
+        return _options({"host": instance.host, "usd_per_hour": instance.usd_per_hour} | ttl)
     order = instance.order.model_dump(exclude_defaults=True)
     where = {"provider": instance.provider, "instance_type": instance.instance_type}
-    return _options(where | order)
+    return _options(where | order | ttl)
 
 
 def _measurement(run: Run) -> str:
@@ -99,10 +126,14 @@ def _options(given: Mapping[str, Any]) -> list[Option]:
         if value is True:
             options.append((flag,))
         elif isinstance(value, list):
-            options.append((flag, ",".join(map(str, value))))
+            options.append((flag, ",".join(map(_word, value))))
         elif value is not None:
-            options.append((flag, str(value)))
+            options.append((flag, _word(value)))
     return options
+
+
+def _word(value: object) -> str:
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
 def _command(words: Sequence[str], options: Sequence[Option], here: bool = True) -> str:

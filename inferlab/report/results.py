@@ -1,54 +1,89 @@
 """The figures: charts, the runs head to head, and each run's own tables."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator
+from pathlib import PurePath
 
 from inferlab.core.comparison import METRICS, ComparedLevel, Comparison, Subject
 from inferlab.core.platform import ScaleOut
 from inferlab.core.quality import Quality
-from inferlab.core.reports import CURVES, TIMELINES
-from inferlab.report.document import Block, Charts, Point, Points, Text, tabulate
-from inferlab.report.words import figure, load, percent, spaced, with_interval
+from inferlab.core.reports import CURVES
+from inferlab.core.results import Level
+from inferlab.report.document import Block, Charts, Material, Table, Text, as_lines, tabulate
+from inferlab.report.words import Lines, figure, load, percent, spaced, span, with_interval
 
-TIMES = "\N{MULTIPLICATION SIGN}"
+MOST_COLUMNS = 7
 TERMS = (
-    "Brackets and error bars are 95% intervals across repeats. TTFT is the time to the first "
-    "token, and TPOT the time for each one after it. A dash is unknown, not zero."
+    "Figures in brackets are 95% intervals across repeats. TTFT is the time to the first token, "
+    "and TPOT the time for each one after it. Failed requests are in no percentile. A dash is "
+    "unknown, not zero."
 )
 
 
-def blocks(subjects: Sequence[Subject], comparison: Comparison | None) -> Iterator[Block]:
-    if any(subject.result.levels for subject in subjects):
-        yield Charts(CURVES)
+def blocks(material: Material) -> Iterator[Block]:
+    subjects, comparison = material.subjects, material.comparison
+    if swept := [subject for subject in material.main if subject.result.levels]:
+        curves = [] if all(subject.result.scale_out for subject in swept) else swept
+        for at_rates in (False, True):
+            if alike := [s for s in curves if bool(s.result.levels[0].rate) == at_rates]:
+                yield Charts(CURVES, alike)
         yield Text(TERMS, "aside")
-    if comparison and comparison.levels:
+    if comparison and comparison.levels and swept[1:]:
         yield from _head_to_head(comparison)
+    if evals := [(s.label, s.result.quality) for s in subjects if s.result.quality]:
+        yield from _quality(evals, comparison)
     for subject in subjects:
         if subject.result.levels:
             yield from _levels(subject)
         if subject.result.scale_out:
-            yield from _scale_out(subject.label, subject.result.scale_out)
-    if evals := [(s.label, s.result.quality) for s in subjects if s.result.quality]:
-        yield from _quality(evals, comparison)
-    yield Charts(TIMELINES)
+            yield from _scale_out(subject, subject.result.scale_out)
+    if not (swept or evals):
+        yield Text("No level was finished.")
+    yield Charts(("cold_start",), subjects)
 
 
 def _head_to_head(comparison: Comparison) -> Iterator[Block]:
     labels = {run.run: run.label for run in comparison.runs}
-
-    def figure_of(label: str, level: ComparedLevel) -> str | None:
-        return next((with_interval(f.value, f.ci) for f in level.figures if f.label == label), None)
-
-    columns: dict[str, Callable[[ComparedLevel], object]] = {
-        "Load": lambda level: load(level.users, level.rate),
-        "Tokens in": lambda level: level.input_tokens,
-        "Ahead": lambda level: labels.get(level.winner or "", "no clear winner"),
-        "Best over second": lambda level: level.ratio and f"{figure(level.ratio)}{TIMES}",
+    unit = " (tok/s)" if comparison.metric.endswith("tok_s") else ""
+    yield Text(f"Head to head: {METRICS[comparison.metric].words}{unit}", "heading")
+    columns = {
+        _load_of(level): {f.label: with_interval(f.value, f.ci) for f in level.figures}
+        for level in comparison.levels
     }
-    # The space keeps a run that is called Load from taking that column.
-    columns |= {f"{label} ": partial(figure_of, label) for label in labels.values()}
-    yield Text(f"Head to head: {METRICS[comparison.metric].words}, tok/s", "heading")
-    yield tabulate(comparison.levels, columns, figures_from=3)
+    ranked = [run for run in comparison.runs if any(run.label in x for x in columns.values())]
+    headers = list(columns)
+    # Beside a ragged table, a mean of only some of its columns would mislead.
+    with_means = headers[1:] and all(x.get(run.label) for x in columns.values() for run in ranked)
+    for start in range(0, len(headers), MOST_COLUMNS):
+        part = headers[start : start + MOST_COLUMNS]
+        rows = [[run.label, *(columns[at].get(run.label) for at in part)] for run in ranked]
+        if with_means and start + MOST_COLUMNS >= len(headers):
+            part.append("Mean ratio to baseline")
+            for row, run in zip(rows, ranked, strict=True):
+                row.append("baseline" if run.run == comparison.baseline else _times(run.mean_ratio))
+        yield Table(["Run", *part], [[*map(as_lines, row)] for row in rows])
+    yield tabulate(
+        comparison.levels,
+        {
+            "Load": _load_of,
+            "Ahead": lambda level: labels.get(level.winner or "", "no clear winner"),
+            "Basis": lambda level: spaced(level.basis),
+            "Best over second": lambda level: _times(level.ratio),
+        },
+        figures_from=3,
+    )
+
+
+def _load_of(level: ComparedLevel) -> str:
+    return load(level.users, level.rate, level.input_tokens)
+
+
+def _times(ratio: float | None) -> str | None:
+    return None if ratio is None else f"{figure(ratio)}\N{MULTIPLICATION SIGN}"
+
+
+def _gpu_busy(level: Level) -> str | None:
+    share = level.platform.gpu_utilisation if level.platform else level.gpu_utilisation
+    return None if share is None else f"{share:.0%}"
 
 
 def _levels(subject: Subject) -> Iterator[Block]:
@@ -66,6 +101,7 @@ def _levels(subject: Subject) -> Iterator[Block]:
             "TTFT p95, ms": lambda x: x.ttft_p95_ms,
             "TPOT p50, ms": lambda x: x.tpot_p50_ms,
             "$ a million": lambda x: x.usd_per_mtok,
+            "GPU busy": _gpu_busy,
             "Meets targets": lambda x: x.meets_targets,
         },
     )
@@ -74,22 +110,24 @@ def _levels(subject: Subject) -> Iterator[Block]:
         for code in level.doubts:
             doubted.setdefault(spaced(code), []).append(load(level.users, level.rate))
     if doubted:
+        every = len(subject.result.levels)
         doubts = "; ".join(
-            f"{code} ({', '.join(dict.fromkeys(at))})" for code, at in doubted.items()
+            f"{code} ({'every level' if len(at) == every else ', '.join(dict.fromkeys(at))})"
+            for code, at in doubted.items()
         )
         yield Text(f"Read with the findings: {doubts}.", "aside")
     if capacity := subject.result.capacity:
         yield Text(capacity.summary)
 
 
-def _scale_out(label: str, timeline: ScaleOut) -> Iterator[Block]:
-    yield Text(f"Scaling out: {label}", "heading")
+def _scale_out(subject: Subject, timeline: ScaleOut) -> Iterator[Block]:
     yield Text(timeline.summary)
+    yield Charts(("scale_out",), [subject])
     if timeline.instances:
         yield tabulate(
             timeline.instances,
             {
-                "Instance": lambda x: x.number,
+                "Instance": lambda x: f"Instance {x.number}",
                 "Started, s": lambda x: x.started_s,
                 "Probe passed, s": lambda x: x.probe_passed_s,
                 "First request, s": lambda x: x.first_request_s,
@@ -121,7 +159,7 @@ def _scale_out(label: str, timeline: ScaleOut) -> Iterator[Block]:
                 "$ a month": lambda x: x.usd_per_month,
                 "$ a scale-out": lambda x: x.usd_per_scale_out,
             },
-            figures_from=None,
+            figures_from=2,
         )
 
 
@@ -131,7 +169,7 @@ def _quality(evals: list[tuple[str, Quality]], comparison: Comparison | None) ->
         evals,
         {
             "Run": lambda x: x[0],
-            "Suite": lambda x: x[1].suite,
+            "Suite": lambda x: PurePath(x[1].suite).name,
             "Questions": lambda x: x[1].questions,
             "Correct": lambda x: x[1].correct,
             "Wrong": lambda x: x[1].wrong,
@@ -139,7 +177,7 @@ def _quality(evals: list[tuple[str, Quality]], comparison: Comparison | None) ->
             "Errored": lambda x: x[1].errored,
             "Unanswered": lambda x: x[1].unanswered or None,
             "Score": lambda x: percent(x[1].score),
-            "95% interval": lambda x: x[1].score_ci and " to ".join(map(percent, x[1].score_ci)),
+            "95% interval": lambda x: x[1].score_ci and span(x[1].score_ci),
         },
         figures_from=2,
     )
@@ -159,15 +197,16 @@ def _quality(evals: list[tuple[str, Quality]], comparison: Comparison | None) ->
         )
     for label, quality in evals:
         if quality.misses:
-            more = f" ({quality.misses_left_off:,} left off)" if quality.misses_left_off else ""
-            yield Text(f"Misses of {label}{more}", "heading")
-            yield Points(
-                [
-                    Point(
-                        lead=f"{miss.id}, {spaced(miss.mark)}.",
-                        text=f"{miss.question} Expected: {miss.expected}. {miss.why}",
-                        aside=miss.reply_end and f"The reply ended: {miss.reply_end}",
-                    )
-                    for miss in quality.misses
-                ]
+            total = len(quality.misses) + quality.misses_left_off
+            yield Text(f"{label}: {len(quality.misses)} of {total:,} misses", "heading")
+            yield tabulate(
+                quality.misses,
+                {
+                    "Miss": lambda x: Lines([f"line {x.line:,}", spaced(x.mark)]),
+                    "Question": lambda x: x.question,
+                    "Expected": lambda x: x.expected,
+                    "End of the reply": lambda x: x.reply_end,
+                    "Why": lambda x: x.why,
+                },
+                figures_from=None,
             )

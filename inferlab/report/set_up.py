@@ -1,19 +1,23 @@
 """The table of what was run, on what, and how."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from pathlib import PurePath
 from typing import Any
 
 from inferlab.core.comparison import Subject
 from inferlab.core.nouns import Observed
-from inferlab.report.document import Block, Table, Text
-from inferlab.report.words import UNKNOWN, cell, dollars, spaced
+from inferlab.report.document import Block, Material, Table, Text, as_lines, tabulate
+from inferlab.report.words import UNKNOWN, Lines, cell, dollars, spaced
 
-LONGEST_CELL = 300
+LONGEST_CELL = 400
+FAR_MS = 5  # a shorter round trip is lost in TTFT
 WIDEST = 4  # runs side by side; more go on in another table
+_SAID_ELSEWHERE = {"users", "rates", "resume", "timeout_s", "data_dir", "limit", "suite"}
 
 
-def blocks(subjects: Sequence[Subject]) -> Iterator[Block]:
+def blocks(material: Material) -> Iterator[Block]:
     """What all runs share is said once."""
+    subjects = material.main
     facts = [_facts(subject) for subject in subjects]
     rows = [[name, *(_short(cell(each[name])) for each in facts)] for name in facts[0]]
     rows = [row for row in rows if set(row[1:]) != {UNKNOWN}]
@@ -21,13 +25,26 @@ def blocks(subjects: Sequence[Subject]) -> Iterator[Block]:
     own = [row for row in rows if len(set(row[1:])) > 1]
     for start in range(0, len(subjects) if own else 0, WIDEST):
         labels = [subject.label for subject in subjects[start : start + WIDEST]]
-        part = [[row[0], *row[1 + start : 1 + start + WIDEST]] for row in own]
-        yield Table(["", *labels], part, figures_from=None)
+        yield _table(labels, [[row[0], *row[1 + start : 1 + start + WIDEST]] for row in own])
     if shared:
-        heading = "All runs" if len(subjects) > 1 else subjects[0].label
-        yield Table(["", heading], shared, figures_from=None)
+        yield _table(["All runs" if subjects[1:] else subjects[0].label], shared)
+    if material.further:
+        yield tabulate(
+            material.further,
+            {
+                "Also measured": lambda each: each.label,
+                "Workload": lambda each: _short(_workload(each)),
+                "Run": lambda each: Lines(each.ids),
+            },
+            figures_from=None,
+        )
     if any(UNKNOWN in row for row in own):
         yield Text("A dash is unknown, or does not apply.", "aside")
+
+
+def _table(headers: list[str], rows: list[list[str]]) -> Table:
+    rows = [row for row in rows if set(row[1:]) != {UNKNOWN}]
+    return Table(["", *headers], [[*map(as_lines, row)] for row in rows], figures_from=None)
 
 
 def _facts(subject: Subject) -> dict[str, object]:
@@ -40,7 +57,10 @@ def _facts(subject: Subject) -> dict[str, object]:
     )
     settings = deployment.settings.asked() if deployment.settings else {}
     slots, context = settings.pop("slots", None), settings.pop("context", None)
-    price = instance.usd_per_hour
+    price, far = instance.usd_per_hour, (method.round_trip_ms or 0) >= FAR_MS
+    where = {"endpoint": "an attached server", "imported": None}.get(
+        instance.provider, instance.provider
+    )
     return {
         "Engine": _joined(deployment.engine, observed.version, by=" "),
         "Build": _joined(observed.build, observed.backend),
@@ -50,18 +70,47 @@ def _facts(subject: Subject) -> dict[str, object]:
         "Revision": weights and weights.revision,
         "Slots": observed.slots or slots,
         "Context, tokens": observed.context or context,
+        "KV cache type": observed.kv_dtype,
         "Drafter": deployment.startup.get("drafter"),
         "Other settings": settings or None,
-        "Where": _joined(instance.provider, instance.instance_type, instance.region),
+        "Where": _joined(where, instance.instance_type, instance.region),
         "GPU": _gpus(host),
         "Driver": host.get("driver"),
         "CPU": _joined(host.get("cpu"), host.get("cores") and f"{host['cores']} cores"),
         "Price": None if price is None else f"{dollars(price)} an hour{', spot' * instance.spot}",
         "Measurement": spaced(run.kind),
-        "Workload": {spaced(k): v for k, v in method.workload.items()} or None,
-        "Load sent from": method.load_from,
+        "Workload": _workload(subject) or None,
+        "Load sent from": _joined(
+            "the engine's own machine" if instance.provider == "local" else method.load_from,
+            f"{cell(method.round_trip_ms)} ms round trip" if far else None,
+        ),
         "Run": subject.ids,
     }
+
+
+def _workload(subject: Subject) -> str:
+    """With the defaults that shape the figures, which a reader cannot be expected to know."""
+    result, whole = subject.result, subject.run.workload
+    repeats = {level.repeats for level in result.levels} - {None}
+    facts = {
+        "suite": result.quality and result.quality.suite,
+        "input_tokens": sorted({x.input_tokens_asked or 0 for x in result.levels} - {0}) or None,
+        **{name: whole.get(name) for name in ("output_tokens", "output_length", "temperature")},
+        "thinking": whole.get("thinking"),
+        "repeats": repeats.pop() if len(repeats) == 1 else None,
+        **{k: v for k, v in result.method.workload.items() if k not in _SAID_ELSEWHERE},
+    }
+    return "; ".join(
+        f"{spaced(name)}: {_setting(name, value)}"
+        for name, value in facts.items()
+        if value is not None
+    )
+
+
+def _setting(name: str, value: object) -> str:
+    if name == "suite" or name.endswith("_file"):
+        return PurePath(str(value)).name
+    return f"{value:g}" if isinstance(value, float) else cell(value) or "none"
 
 
 def _gpus(host: dict[str, Any]) -> str | None:

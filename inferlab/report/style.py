@@ -1,5 +1,6 @@
 """The look that all charts share."""
 
+import textwrap
 from typing import Any
 
 from inferlab.report.words import one_line
@@ -7,10 +8,11 @@ from inferlab.report.words import one_line
 # Okabe and Ito's palette for colour-blind readers, less the yellow, which is faint on white.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#333333")
 MARKERS = "osD^vPX*"  # one more than the colours, so that a pair repeats only after 56 runs
-HATCHES = ("", "////", "....", "\\\\\\\\", "xxxx", "----")
+HATCHES = ("", "////", "\\\\\\\\")  # for each time round the colours
 DASHES = ("-", "--", ":", "-.")
 INK, MUTED, FAINT = "#1c2430", "#566173", "#e3e7ed"
-LONGEST_LABEL = 44
+GREY = "#aab2bf"
+LETTERS_ACROSS = 52
 
 SETTINGS: dict[Any, Any] = {
     "text.parse_math": False,  # a name may hold dollar signs
@@ -32,14 +34,17 @@ SETTINGS: dict[Any, Any] = {
     "lines.markersize": 5.5,
     "hatch.linewidth": 0.5,
     "legend.frameon": False,
+    "legend.handlelength": 2.6,  # long enough to show a dash
     "legend.fontsize": 9,
+    "legend.title_fontsize": 8,
+    "figure.constrained_layout.hspace": 0.06,
+    "figure.constrained_layout.wspace": 0.05,
+    "svg.fonttype": "none",  # as text, so that a browser finds a font for any script
     "svg.hashsalt": "inferlab",  # the same runs give the same bytes
 }
 
 
 def label(text: str) -> str:
-    """Cut in the middle, because labels that begin alike differ at the end."""
-    text, half = one_line(text), LONGEST_LABEL // 2
-    if len(text) > LONGEST_LABEL:
-        text = f"{text[: half - 1]}\N{HORIZONTAL ELLIPSIS}{text[-half:]}"
+    """Wrapped and never cut: labels that are alike may differ anywhere."""
+    text = textwrap.fill(one_line(text), LETTERS_ACROSS, break_on_hyphens=False)
     return f" {text}" if text.startswith("_") else text  # matplotlib hides such a label

@@ -8,68 +8,82 @@ from matplotlib.axes import Axes
 from inferlab.core.comparison import Subject
 from inferlab.core.platform import InstanceTimes, ScaleOut
 from inferlab.report.document import Stages
-from inferlab.report.style import COLOURS, FAINT, HATCHES, INK, label
+from inferlab.report.style import COLOURS, FAINT, GREY, HATCHES, INK, label
 from inferlab.report.words import figure, spaced
 
 BAR = 0.42
-SLIVER = 0.02  # of its bar: a phase shorter than this is drawn with the others that are
+SLIVER = 0.02  # of the longest bar: shorter phases are drawn together
+ROOM_FOR_A_FIGURE = 0.1  # of the longest bar
 REST = "the rest"
 
 
+def starts(subject: Subject, stages: Stages) -> dict[str, dict[str, float]]:
+    """The seconds of each phase: of the whole deployment, and of the engine's start within it."""
+    deployment = subject.run.deployment
+    install: dict[str, float] = {}
+    for stage in stages.get(deployment.id, ()):
+        install[stage.name] = install.get(stage.name, 0) + stage.seconds
+    bars = {"whole deployment": install, "engine alone": deployment.startup.get("phases_s", {})}
+    return {name: phases for name, phases in bars.items() if sum(phases.values())}
+
+
+def of(subject: Subject) -> ScaleOut | None:
+    timeline = subject.result.scale_out
+    return timeline if timeline and timeline.steps else None
+
+
 def cold_start(axes: Axes, subjects: Sequence[Subject], stages: Stages) -> None:
-    bars: list[tuple[str, dict[str, float]]] = []
-    for subject in {subject.run.deployment.id: subject for subject in subjects}.values():
-        deployment, name = subject.run.deployment, label(subject.label)
-        install: dict[str, float] = {}
-        for stage in stages.get(deployment.id, ()):
-            install[stage.name] = install.get(stage.name, 0) + stage.seconds
-        own = deployment.startup.get("phases_s", {})
-        bars += [(f"{name}: install", install), (f"{name}: engine's start", own)]
-    bars = [(name, _without_slivers(phases)) for name, phases in bars if sum(phases.values())]
-    order = list(dict.fromkeys(phase for _, phases in bars for phase in phases if phase != REST))
-    for row, (name, phases) in enumerate(bars):
-        at = 0.0
-        for phase, seconds in phases.items():
-            look = {"color": "#aab2bf"} if phase == REST else _fill(order.index(phase))
+    first: dict[str, Subject] = {}
+    for subject in subjects:
+        first.setdefault(subject.run.deployment.id, subject)
+    bars = [
+        (f"{subject.label}: {part}, {figure(sum(phases.values()))} s", phases)
+        for subject in first.values()
+        for part, phases in starts(subject, stages).items()
+    ]
+    longest = max(sum(phases.values()) for _, phases in bars)
+    looks: dict[str, dict[str, Any]] = {REST: {"color": GREY}}
+    row = -1.0
+    for name, phases in bars:
+        row, at = _next_row(axes, row, name), 0.0
+        for phase, seconds in _without_slivers(phases, longest * SLIVER).items():
+            look = looks.setdefault(phase, _fill(len(looks) - 1))
             axes.barh(row, seconds, BAR, at, label=label(spaced(phase)), **look)
+            if seconds > longest * ROOM_FOR_A_FIGURE:
+                _write_on_bar(axes, at + seconds / 2, row, figure(seconds))
             at += seconds
-        _name_row(axes, row, f"{name}, {figure(at)} s")
-    _as_rows(axes, len(bars), "Seconds")
+    _as_rows(axes, row, "Seconds")
 
 
 def scale_out(axes: Axes, subjects: Sequence[Subject]) -> None:
-    timelines = [(s.label, t) for s in subjects if (t := s.result.scale_out) and t.steps]
-    row = 0
-    for name, timeline in timelines:
-        if len(timelines) > 1:
-            _name_row(axes, row, f"{label(name)}: concurrent users")
-        else:
-            _name_row(axes, row, "Concurrent users")
+    row = -1.0
+    for subject in subjects:
+        if (timeline := of(subject)) is None:
+            continue
+        row = _next_row(axes, row, f"{subject.label}: concurrent users", weight="bold")
         _load(axes, row, timeline)
         for instance in timeline.instances:
-            row += 1
-            _instance(axes, row, instance, timeline.steps[0].from_s, timeline.steps[-1].to_s)
+            row = _instance(axes, row, instance, timeline.steps[0].from_s, timeline.steps[-1].to_s)
         if any(phase.ttft_p95_ms for phase in timeline.phases):
-            row += 1
-            _waits(axes, row, timeline)
-        row += 1
+            row = _waits(axes, row, timeline)
     _as_rows(axes, row, "Seconds since the load began")
 
 
-def _without_slivers(phases: Mapping[str, float]) -> dict[str, float]:
-    least = sum(phases.values()) * SLIVER
+def _without_slivers(phases: Mapping[str, float], least: float) -> dict[str, float]:
     kept = {name: seconds for name, seconds in phases.items() if seconds >= least}
     rest = kept.pop("other", 0) + sum(seconds for seconds in phases.values() if seconds < least)
     return kept | ({REST: rest} if rest else {})
 
 
-def _load(axes: Axes, row: int, timeline: ScaleOut) -> None:
+def _load(axes: Axes, row: float, timeline: ScaleOut) -> None:
     for step in timeline.steps:
         axes.barh(row, step.to_s - step.from_s, BAR, step.from_s, color=FAINT, edgecolor="white")
         axes.text((step.from_s + step.to_s) / 2, row, str(step.users), ha="center", va="center")
 
 
-def _instance(axes: Axes, row: int, instance: InstanceTimes, first_s: float, last_s: float) -> None:
+def _instance(
+    axes: Axes, row: float, instance: InstanceTimes, first_s: float, last_s: float
+) -> float:
     started, answered = max(instance.started_s, first_s), instance.first_answer_s
     serving_from = max(last_s if answered is None else answered, started)
     name = f"Instance {instance.number}"
@@ -77,13 +91,15 @@ def _instance(axes: Axes, row: int, instance: InstanceTimes, first_s: float, las
         name, serving_from = f"{name}, started before the load", first_s
     elif instance.billed_before_serving_s is not None:
         name += f", billed {figure(instance.billed_before_serving_s)} s before serving"
-    _name_row(axes, row, name)
+    row = _next_row(axes, row, name)
     if serving_from > started:
-        axes.barh(row, serving_from - started, BAR, started, label="no answer yet", **_fill(1))
+        look = _fill(1)
+        look["hatch"] = HATCHES[1]
+        axes.barh(row, serving_from - started, BAR, started, label="no answer yet", **look)
     if last_s > serving_from:
         axes.barh(row, last_s - serving_from, BAR, serving_from, label="serving", **_fill(0))
     if instance.started_s < first_s:
-        return
+        return row
     for at, marker, event in (
         (instance.probe_passed_s, "D", "probe passed"),
         (instance.first_request_s, "^", "first request"),
@@ -91,29 +107,40 @@ def _instance(axes: Axes, row: int, instance: InstanceTimes, first_s: float, las
         if at is not None:
             height = row + (BAR / 2 if marker == "^" else 0)
             axes.plot(at, height, marker, color="white", markeredgecolor=INK, label=event)
+    return row
 
 
-def _waits(axes: Axes, row: int, timeline: ScaleOut) -> None:
+def _waits(axes: Axes, row: float, timeline: ScaleOut) -> float:
     known = [phase for phase in timeline.phases if phase.ttft_p95_ms is not None]
-    for phase in known:
-        shade = "#aab2bf" if phase.name == "during" else FAINT
-        axes.barh(row, phase.to_s - phase.from_s, BAR, phase.from_s, color=shade, edgecolor="white")
     waits = ", ".join(f"{figure(phase.ttft_p95_ms or 0)} {phase.name}" for phase in known)
-    _name_row(axes, row, f"p95 TTFT, ms: {waits}")
+    row = _next_row(axes, row, f"p95 TTFT, ms: {waits}")
+    for phase in known:
+        shade = GREY if phase.name == "during" else FAINT
+        axes.barh(row, phase.to_s - phase.from_s, BAR, phase.from_s, color=shade, edgecolor="white")
+    return row
 
 
 def _fill(nth: int) -> dict[str, Any]:
-    colour, hatch = COLOURS[nth % len(COLOURS)], HATCHES[nth % len(HATCHES)]
-    return {"color": colour, "hatch": hatch, "edgecolor": "white", "linewidth": 0.6}
+    lap, place = divmod(nth, len(COLOURS))
+    hatch = HATCHES[lap % len(HATCHES)]
+    return {"color": COLOURS[place], "hatch": hatch, "edgecolor": "white", "linewidth": 0.8}
 
 
-def _name_row(axes: Axes, row: int, text: str) -> None:
-    """Above its bar, where a long name has the whole width."""
+def _write_on_bar(axes: Axes, at: float, row: float, text: str) -> None:
+    backing = {"boxstyle": "round,pad=0.15", "facecolor": "white", "linewidth": 0}
+    axes.text(at, row, text, ha="center", va="center", size=8, bbox=backing)
+
+
+def _next_row(axes: Axes, row: float, name: str, weight: str = "normal") -> float:
+    """Its name goes above its bar, where a long one has the whole width."""
+    name = label(name)
+    row += 1 + 0.3 * name.count("\n")
     where = axes.get_yaxis_transform()
-    axes.text(0.005, row - BAR * 0.6, text, transform=where, va="bottom", size=9)
+    axes.text(0.005, row - BAR * 0.6, name, transform=where, va="bottom", size=9, weight=weight)
+    return row
 
 
-def _as_rows(axes: Axes, rows: int, unit: str) -> None:
-    axes.set(ylim=(rows - 0.5, -0.75), yticks=[], xlabel=unit)
+def _as_rows(axes: Axes, last_row: float, unit: str) -> None:
+    axes.set(ylim=(last_row + 0.5, -0.75), yticks=[], xlabel=unit)
     axes.spines["left"].set_visible(False)
     axes.grid(False)

@@ -3,11 +3,18 @@
 import re
 from collections.abc import Sequence
 
+from inferlab.core.comparison import load_words
+
 UNKNOWN = "\N{EN DASH}"
 # Terminal colours, control characters, and marks that reorder the text around them.
 _UNPRINTABLE = re.compile(
-    r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+    r"\x1b\[[0-9;]*[A-Za-z]"
+    r"|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
+
+
+class Lines(tuple[str, ...]):
+    """A table's cell of several lines."""
 
 
 def printable(text: str) -> str:
@@ -15,7 +22,7 @@ def printable(text: str) -> str:
 
 
 def one_line(text: str) -> str:
-    return " ".join(printable(text).split())
+    return " ".join(printable(text.replace("\r", " ")).split())
 
 
 def figure(value: float) -> str:
@@ -41,14 +48,24 @@ def spaced(name: str) -> str:
     return name.replace("_", " ")
 
 
-def load(users: int | None, rate: float | None) -> str:
-    if users is not None:
-        return f"{users:,} user{'s' * (users != 1)}"
-    return "the load sent" if rate is None else f"{rate:g} req/s"
+def load(users: int | None, rate: float | None, input_tokens: int | None = None) -> str:
+    said = load_words(users, rate)
+    return f"{said}, {input_tokens:,} tokens in" if input_tokens else said
 
 
 def listed(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def named(labels: Sequence[str]) -> str:
+    """A label holds commas, so in a sentence it stands in brackets. Documents set it in bold."""
+    return listed([f"[{label}]" for label in labels])
+
+
+def around_labels(text: str, labels: Sequence[str]) -> list[str]:
+    """Words and labels by turns, without the labels' brackets."""
+    names = "|".join(re.escape(one_line(each)) for each in sorted(labels, key=len, reverse=True))
+    return re.split(rf"\[({names})\]", one_line(text))
 
 
 def sentence(text: str) -> str:
@@ -59,10 +76,15 @@ def dollars(amount: float) -> str:
     return f"${amount:,.2f}" if amount >= 1 or amount == round(amount, 2) else f"${amount:.3g}"
 
 
-def with_interval(value: float | None, interval: Sequence[float] | None) -> str:
-    if value is None or not interval:
-        return cell(value)
-    return f"{figure(value)} ({figure(max(interval[0], 0))}\N{EN DASH}{figure(interval[1])})"
+def with_interval(value: float | None, interval: Sequence[float] | None) -> Lines | None:
+    if value is None:
+        return None
+    ends = [f"({figure(interval[0])}\N{EN DASH}{figure(interval[1])})"] if interval else []
+    return Lines([figure(value), *ends])
+
+
+def span(shares: Sequence[float]) -> str:
+    return " to ".join(map(percent, shares))
 
 
 def percent(share: float | None) -> str:

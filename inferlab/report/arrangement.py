@@ -1,0 +1,45 @@
+"""Which runs stand for a set-up, and which only add to one."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import PurePath
+
+from inferlab.analysis.compare.facts import same_setup
+from inferlab.analysis.compare.labels import labels
+from inferlab.core.comparison import Subject
+from inferlab.report.words import spaced
+
+_BY_RANK = ("sweep", "capacity", "scale_out", "eval")
+
+
+def arranged(subjects: Sequence[Subject]) -> tuple[list[Subject], list[Subject]]:
+    """The main runs and the further ones, which are named after their main run.
+
+    A set-up's capacity search must not race its own sweep: the two would tie, and hide the winner.
+    """
+    main = [each for each in subjects if not any(_adds_to(each, other) for other in subjects)]
+    main = [replace(each, label=label) for each, label in zip(main, labels(main), strict=True)]
+    further, seen = [], Counter(each.label for each in main)
+    for subject in subjects:
+        if all(subject.id != each.id for each in main):
+            lead = next((each for each in main if _adds_to(subject, each)), subject)
+            name = f"{lead.label}, {_measurement(subject)}"
+            seen[name] += 1
+            label = f"{name} #{seen[name]}" if seen[name] > 1 else name
+            further.append(replace(subject, label=label))
+    return main, further
+
+
+def _adds_to(subject: Subject, other: Subject) -> bool:
+    return (
+        {subject.run.kind, other.run.kind} <= set(_BY_RANK)
+        and _BY_RANK.index(subject.run.kind) > _BY_RANK.index(other.run.kind)
+        and bool(other.result.levels)
+        and same_setup(subject, other)
+    )
+
+
+def _measurement(subject: Subject) -> str:
+    quality = subject.result.quality
+    return PurePath(quality.suite).name if quality else spaced(subject.run.kind)
