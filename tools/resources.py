@@ -8,7 +8,7 @@ from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ResourceError
 
 from inferlab.core.errors import LabError
-from inferlab.lab import reports, runs
+from inferlab.lab import history, reports
 from inferlab.lab.calls import explained
 from inferlab.lab.lab import Lab
 from inferlab.lab.waiting import Wait
@@ -36,13 +36,13 @@ def add_to(server: MCPServer) -> None:
 def _runs() -> str:
     """The newest runs. Each is at inferlab://runs/ID."""
     with _lab() as lab:
-        return runs.list_all(lab, MOST_LISTED).model_dump_json()
+        return history.list_all(lab, MOST_LISTED).model_dump_json()
 
 
 def _run(run: str) -> str:
     """A run's whole result, never shortened."""
     with _lab() as lab:
-        return runs.get(lab, Wait(0), run).model_dump_json()
+        return history.get(lab, Wait(0), run).model_dump_json()
 
 
 def _reports() -> str:
