@@ -43,6 +43,11 @@ def pooled(*runs):
     return shown(done.stdout)
 
 
+def compared(runs):
+    """As the tool does it, without a server for each row of a long table."""
+    return shown(compare.compare(compare.load(Lab.from_environment(), runs)).model_dump_json())
+
+
 async def test_the_published_table_gives_the_published_answer(assistant):
     ollama, vllm = record(steady(OLLAMA), "ollama"), record(steady(VLLM), "vllm")
 
@@ -146,11 +151,11 @@ async def test_those_deployments_are_flagged_for_slots_precision_and_drafter(
         ({"usd_per_hour": 0.5}, "usd_per_hour", 1),
     ],
 )
-async def test_each_recorded_fact_is_named_with_whom_it_favours(assistant, change, name, favoured):
+def test_each_recorded_fact_is_named_with_whom_it_favours(change, name, favoured):
     usual = {"observed": {"version": "1", "build": "a"}, "usd_per_hour": 1}
     runs = [record(steady({8: 100}), **usual), record(steady({8: 100}), **usual | change)]
 
-    result = await assistant.compare_runs(runs=runs)
+    result = compared(runs)
 
     expected = None if favoured is None else [labels(result)[favoured]]
     assert differing(result)[name].get("favours") == expected
@@ -191,10 +196,10 @@ async def test_a_prompt_file_that_changed_under_its_name_is_a_difference(
         ([[100, 101, 99], [90, 91, 89], [40, 85, 130]], None, "repeats"),  # an erratic third
     ],
 )
-async def test_a_winner_needs_more_than_noise(assistant, repeats, winner, basis):
+def test_a_winner_needs_more_than_noise(repeats, winner, basis):
     runs = [record({1: each}) for each in repeats]
 
-    [level] = (await assistant.compare_runs(runs=runs)).levels
+    [level] = compared(runs).levels
 
     assert level.winner == (None if winner is None else runs[winner])
     assert level.get("basis", "repeats") == basis and level.ratio > 1
