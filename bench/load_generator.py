@@ -51,11 +51,11 @@ def fetch_peer():
 
 
 @contextlib.contextmanager
-def paced_server(folder):
+def paced_server(folder, ttft_ms=100, itl_ms=10):
     program = folder / "paced_server"
     subprocess.run(["cc", "-O2", "-o", program, ROOT / "tests/rig/paced_server.c"], check=True)
     server = subprocess.Popen(
-        [program, "--ttft-ms", "100", "--itl-ms", "10"], stdout=subprocess.PIPE
+        [program, "--ttft-ms", str(ttft_ms), "--itl-ms", str(itl_ms)], stdout=subprocess.PIPE
     )
     try:
         yield f"http://127.0.0.1:{int(server.stdout.readline())}", server.pid
@@ -193,10 +193,11 @@ def main():
         print(f"\nSummarising 200,000 records takes {large:.2f} s, {large / small:.1f} x 20,000.")
 
 
-def report(title, rounds):
-    def spread(values):
-        return f"{statistics.median(values):.2f} ({min(values):.2f} to {max(values):.2f})"
+def spread(values):
+    return f"{statistics.median(values):.2f} ({min(values):.2f} to {max(values):.2f})"
 
+
+def report(title, rounds):
     print(f"\n{title}: median and range of {len(rounds)} rounds\n{'':20}{'inferlab':34}vllm-rs")
     for figure in rounds[0]["inferlab"]:
         names = [name for name in rounds[0] if figure in rounds[0][name]]

@@ -239,6 +239,12 @@ class LoadJob(Schema, tag=True, frozen=True):
     tokenizer: Tokenizer | None = None
     metrics: dict[str, str] = {}  # our name for a figure -> its name in /metrics
     engine_folder: str | None = None  # of the job that supervises the engine, if it is ours
+    workers: int = 1  # processes that share each trial
+    ray_address: str | None = None  # of the cluster that they run on, if not on this host
+
+    @property
+    def most_users(self) -> int:
+        return max(load.users or 0 for load in self.plan.loads)
 
 
 # Asking

@@ -52,6 +52,7 @@ class Record(msgspec.Struct, omit_defaults=True, gc=False):
     status: int | None = None
     failure: Failure | None = None
     message: str | None = None
+    worker: int = 0  # which sent it
 
     @property
     def failed(self) -> bool:
@@ -88,22 +89,34 @@ class Telemetry(Schema, frozen=True):
     throttled: dict[str, float] = {}  # the share of samples in which each reason held clocks down
 
 
+class WorkerReport(Schema, frozen=True):
+    """How one worker fared in a trial."""
+
+    node: str
+    part: "Trial"  # its share alone
+    clock_offset_s: float  # how far its clock was ahead. Its records are already corrected
+    clock_uncertainty_s: float  # the most by which that may be wrong, drift included
+
+
 class Trial(Schema, frozen=True):
     """One repeat of one level. It is written when the repeat ends, beside its records."""
 
     load: Load
     started_at: float
     seconds: float
-    peak_in_flight: int
+    peak_in_flight: int  # with workers, this and the client's other figures are the highest of any
     cut_short: bool = False
+    client_cores: int | None = None  # of the machine that sent the load
     client_cpu_share: float = 0.0  # of one core
     loop_lag_p90_s: float = 0.0
     loop_lag_max_s: float = 0.0
+    schedule_lag_p90_s: float | None = None  # how late arrivals were taken up, max_in_flight aside
     other_cpu_share: float | None = None  # of the whole machine; neither client nor engine
     counters: dict[str, float] = {}  # the engine's own: change over the trial, or a gauge's peak
     telemetry: Telemetry | None = None  # only where the engine is on this machine
     other_gpu_processes: list[str] = []
     other_containers: list[str] = []
+    workers: list[WorkerReport] = []  # empty where the job's own process sent the load
 
 
 class Calibration(msgspec.Struct, omit_defaults=True):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from inferlab.analysis import timing_checks as timing
 from inferlab.analysis import work_checks as work
+from inferlab.analysis import workers
 from inferlab.analysis.case import Case
 from inferlab.core.nouns import Finding
 
@@ -11,7 +12,9 @@ CHECKS: tuple[Callable[[Case], Finding | None], ...] = (
     work.request_failures,
     timing.cut_short,
     timing.backlog,
-    timing.client_bound,
+    workers.client_bound,
+    workers.clock_uncertain,
+    workers.split_queue,
     work.input_length,
     lambda case: work.tokens_estimated(case.sample.good),
     timing.buffered_stream,

@@ -7,7 +7,7 @@ from inferlab.agent.jobs import Load
 from inferlab.agent.records import GAUGES, Record, Telemetry, Trial, percentile
 from inferlab.analysis.failures import is_platform_429
 from inferlab.analysis.stats import interval, known, mean, median, ratio, tidy
-from inferlab.analysis.throughput import Flow
+from inferlab.analysis.throughput import Flow, most_at_once
 from inferlab.core.results import Level
 
 MS = 1000
@@ -91,7 +91,7 @@ def summarise(sample: Sample, usd_per_hour: float | None) -> Level:
         platform_429=sum(map(is_platform_429, sample.failed)),
         resent=sum(record.resent for record in sample.records),
         cancelled=len(sample.records) - requests,
-        peak_in_flight=max(trial.peak_in_flight for trial in sample.trials),
+        peak_in_flight=max(map(_peak_in_flight, sample.trials, sample.by_trial)),
         output_tokens=output_tokens,
         output_tok_s=tidy(tok_s),
         output_tok_s_ci=interval(sample.rates),
@@ -133,6 +133,13 @@ def saturation_users(levels: Sequence[Level]) -> int | None:
         if all(later < FLAT_GAIN * tok_s for _, later in measured[place + 1 :]):
             return users
     return None
+
+
+def _peak_in_flight(trial: Trial, records: Sequence[Record]) -> int:
+    if not trial.workers:
+        return trial.peak_in_flight
+    # Workers peak at different moments, so their own peaks cannot be added.
+    return most_at_once((record.sent_s, record.end_s) for record in records)
 
 
 def _first_answer_s(good: Sequence[Record]) -> float | None:

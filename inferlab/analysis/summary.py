@@ -13,8 +13,9 @@ from inferlab.analysis.levels import MS, Sample, saturation_users, summarise
 from inferlab.analysis.platform import cost_doubts
 from inferlab.analysis.queueing import Rung, queueing
 from inferlab.analysis.stats import known
+from inferlab.analysis.workers import nodes
 from inferlab.core.nouns import Finding, Observed
-from inferlab.core.results import Capacity, Level
+from inferlab.core.results import Capacity, Level, Node
 from inferlab.core.workload import CapacityWorkload, Workload
 
 
@@ -24,6 +25,7 @@ class Summary:
     findings: list[Finding] = field(default_factory=list)
     saturation: dict[int | None, int | None] = field(default_factory=dict)  # by input length
     capacity: Capacity | None = None  # an answer only once the search is over
+    nodes: list[Node] = field(default_factory=list)
 
 
 def targets_of(workload: CapacityWorkload) -> Targets:
@@ -46,8 +48,10 @@ def summarise_run(
     rungs: dict[int | None, list[Rung]] = {}
     missed: dict[Load, list[list[str]]] = {}
     found: dict[str, list[tuple[Load, Finding]]] = {}
+    every_trial: list[Trial] = []
     for load, trials in measured:
         sample = Sample(load, trials)
+        every_trial += sample.trials
         if not sample.good and not sample.failed:
             continue  # cancelled before any request ended
         billed = (copies or {}).get(load, 1)
@@ -74,6 +78,7 @@ def summarise_run(
             for length, series in rungs.items()
         },
         capacity=capacity(levels, missed) if missed else None,
+        nodes=nodes(every_trial),
     )
 
 

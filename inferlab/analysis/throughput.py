@@ -1,7 +1,7 @@
 """Tokens per second in one trial, from its records."""
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from inferlab.agent.records import Record
 
@@ -44,7 +44,7 @@ class Flow:
             return self._between(opens, max(record.start_s for record in self._records))
         first_sent: dict[int | None, float] = {}
         last_ended: dict[int | None, float] = {}
-        for record in self._records:  # in the order in which they ended
+        for record in self._records:  # each user's are in the order in which they ended
             first_sent.setdefault(record.user, record.sent_s)
             last_ended[record.user] = record.end_s
         return self._between(max(first_sent.values()), min(*last_ended.values(), self.end_s))
@@ -70,14 +70,7 @@ class Flow:
 
     def most_generating(self) -> int:
         """The most replies that were between their first and last token at one time."""
-        ends: list[float] = []
-        most = 0
-        for first, last in sorted((first, last) for first, last, _ in self._spans):
-            while ends and ends[0] <= first:
-                heapq.heappop(ends)
-            heapq.heappush(ends, last)
-            most = max(most, len(ends))
-        return most
+        return most_at_once((first, last) for first, last, _ in self._spans)
 
     def _between(self, opens: float, closes: float) -> float | None:
         if closes <= opens:
@@ -87,6 +80,17 @@ class Flow:
             for first, last, record in self._spans
         )
         return tokens / (closes - opens) or None
+
+
+def most_at_once(spans: Iterable[tuple[float, float]]) -> int:
+    ends: list[float] = []
+    most = 0
+    for opens, closes in sorted(spans):
+        while ends and ends[0] <= opens:
+            heapq.heappop(ends)
+        heapq.heappush(ends, closes)
+        most = max(most, len(ends))
+    return most
 
 
 def _arrived(record: Record, first: float, last: float, by_s: float) -> float:

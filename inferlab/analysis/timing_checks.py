@@ -4,38 +4,13 @@ from inferlab.agent.records import BUSY_STREAMS, Record, backlog_growth_s
 from inferlab.analysis.case import Case
 from inferlab.analysis.levels import MS
 from inferlab.analysis.stats import known, mean, median, ratio, tidy
+from inferlab.analysis.workers import client_bound
 from inferlab.core.nouns import Finding
 
-BUSY_CLIENT_SHARE = 0.9
-LATE_LOOP_S = 0.010
-STALL_S = 0.25
 UNSTABLE_SPREAD = 0.15
 CHUNKS_PER_READ = 4
 LONG_READ_GAP_S = 0.02
 IMPOSSIBLE_TPOT_S = 0.0001
-
-
-def client_bound(case: Case) -> Finding | None:
-    trials, level = case.sample.trials, case.level
-    cpu = max((t.client_cpu_share for t in trials if t.seconds > STALL_S), default=0.0)
-    lag_s = max(trial.loop_lag_p90_s for trial in trials)
-    stall_s = max(trial.loop_lag_max_s for trial in trials)
-    late = lag_s > max(LATE_LOOP_S, (level.ttft_p50_ms or 0) / MS / 20)
-    stalled = stall_s > max(STALL_S, (level.ttft_p99_ms or 0) / MS / 2)
-    if cpu < BUSY_CLIENT_SHARE and not late and not stalled:
-        return None
-    return Finding(
-        code="client_bound",
-        summary="The load generator fell behind: latency reads high, and throughput may read low.",
-        evidence={
-            "client_cpu_share": tidy(cpu),
-            "loop_lag_p90_ms": tidy(lag_s, MS),
-            "loop_lag_max_ms": tidy(stall_s, MS),
-        },
-        next_step="Use fewer users, or a machine with a faster core."
-        if cpu >= BUSY_CLIENT_SHARE
-        else "It was kept waiting for the CPU: stop other work, or leave it a core.",
-    )
 
 
 def cut_short(case: Case) -> Finding | None:

@@ -8,6 +8,7 @@ from inferlab.core.quality import Quality
 
 InstanceState = Literal["installing", "ready", "failed", "terminated"]
 RunState = Literal["running", "done", "failed", "cancelled"]
+NODES_SHOWN = 8  # in a run's method; its trials have all
 
 
 class Billing(Value):
@@ -48,9 +49,11 @@ class InstanceRow(Value):
     engine: str
     model: str
     url: str
+    url_note: str | None = optional()
     deadline: str | None
     usd_per_hour: float | None
     cost_usd: float | None
+    cost_at_most: bool = optional(False, "cost_usd is an upper bound.")
     error: str | None = optional()
 
 
@@ -81,10 +84,11 @@ class Logs(Result):
 
 class Teardown(Result):
     instance: str
-    state: Literal["terminated"] = "terminated"
+    state: Literal["terminated", "failed"] = "terminated"  # failed: its end is not confirmed
     stages: list[StageTime] = []
     summary: str
     cost_usd: float | None = None
+    cost_at_most: bool = optional(False, "cost_usd is an upper bound.")
 
 
 class Reply(Result):
@@ -164,11 +168,22 @@ class Capacity(Value):
     summary: str
 
 
+class Node(Value):
+    """A machine that ran workers."""
+
+    name: str
+    workers: int
+    clock_offset_ms: float  # ahead of the machine that ran the job; the records are corrected
+    clock_uncertainty_ms: float
+
+
 class Method(Value):
     """How the figures were made."""
 
     workload: dict[str, Any]
     load_from: str
+    nodes: list[Node] = optional([], "Where workers ran, the least certain clock first.")
+    nodes_left_off: int = optional(0)
     round_trip_ms: float | None
     wake_s: float | None = optional(description="Until a service first answered. In no figure.")
     prompts_sized_by: str | None

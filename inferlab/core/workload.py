@@ -1,5 +1,6 @@
 """What to measure. The tools' arguments and the CLI's options are both made from these fields."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -20,6 +21,7 @@ DEFAULT_SECONDS = 60.0
 DEFAULT_REPEATS = 3
 BURSTS = 5
 BURST_PAUSE_S = 10.0
+RAY_ADDRESS = re.compile(r"(ray://)?([\w.-]{1,253}|\[[\da-fA-F:]+\]):\d{1,5}", re.ASCII)
 
 
 class Sampling(Flat):
@@ -93,6 +95,20 @@ class Workload(Sampling):
     timeout_s: float = Field(
         default=600.0, gt=0, le=limits.MAX_LEVEL_SECONDS, description="Deadline of each request."
     )
+    workers: int = Field(
+        default=1, ge=1, le=limits.MAX_WORKERS, description="Load processes; raise if client_bound."
+    )
+    ray_address: str | None = Field(
+        default=None, description="Run workers on this Ray cluster, listed in config.toml."
+    )
+
+    @field_validator("ray_address")
+    @classmethod
+    def _names_a_cluster(cls, address: str | None) -> str | None:
+        # Given "local" or no address, Ray would start a cluster of its own.
+        if address is not None and not RAY_ADDRESS.fullmatch(address):
+            raise ValueError("give HOST:PORT of a running cluster's head, or ray://HOST:PORT")
+        return address
 
     @field_validator("input_tokens", "users", "rates", mode="before", check_fields=False)
     @classmethod

@@ -12,11 +12,10 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-import inferlab
 from inferlab.agent.files import making
+from inferlab.agent.sources import sources
 from inferlab.core.errors import LabError
 
-PACKAGE = Path(inferlab.__file__).parent
 REQUIREMENTS = (
     "httptools>=0.7",
     "httpx>=0.28",
@@ -71,10 +70,9 @@ def agent_bundle(platform: Platform, cache_folder: Path) -> Path:
         for service in folder.glob("botocore/data/*/"):  # which are nine tenths of its size
             if service.name not in AWS_SERVICES:
                 shutil.rmtree(service)
-        for source in _sources():
-            copy = folder / source.relative_to(PACKAGE.parent)
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            copy.write_bytes(source.read_bytes())
+        for name, code in sources().items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(code)
 
     return _archive(cache_folder / "bundles" / f"agent-{platform.bundle_name}.tar.gz", fill)
 
@@ -133,13 +131,9 @@ def _archive(path: Path, fill: Callable[[Path], None]) -> Path:
     return path
 
 
-def _sources() -> list[Path]:
-    return [PACKAGE / "__init__.py", *sorted((PACKAGE / "agent").rglob("*.py"))]
-
-
 @cache
 def _source_hash() -> str:
     digest = hashlib.sha256(repr(REQUIREMENTS).encode())
-    for source in _sources():
-        digest.update(source.read_bytes())
+    for code in sources().values():
+        digest.update(code)
     return digest.hexdigest()[:12]

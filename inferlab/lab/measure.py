@@ -14,6 +14,7 @@ from inferlab.core.limits import MAX_REQUESTS
 from inferlab.core.nouns import Finding, Instance, Run, as_time, new_id
 from inferlab.core.workload import CapacityWorkload, SweepWorkload
 from inferlab.hosts.host import UnreachableError
+from inferlab.lab.clusters import check_cluster
 from inferlab.lab.endpoints import observe_now
 from inferlab.lab.lab import ENDPOINT, Lab
 from inferlab.lab.snapshots import Snapshot, engine_of, ready
@@ -41,6 +42,8 @@ def prepare(
     instance, deployment, host = snapshot.instance, snapshot.deployment, lab.host(snapshot.instance)
     service = lab.services(instance)
     plan = plan_load(workload)
+    if workload.ray_address:
+        check_cluster(lab, instance, workload.ray_address)
     if holder := host.ask(WhoHolds()):
         raise holder.refusal()
     target = deployment.address.target()
@@ -72,7 +75,10 @@ def prepare(
         # On a service, each read would take a user's place, at whichever instance had room.
         metrics={} if service else dict(engine.metrics),
         engine_folder=None if service or instance.provider == ENDPOINT else snapshot.folder,
+        workers=workload.workers,
+        ray_address=workload.ray_address,
     )
+    sender = f"the Ray cluster at {workload.ray_address}" if workload.ray_address else host.label
     run = Run(
         id=new_id(),
         created_at=time.time(),
@@ -80,7 +86,7 @@ def prepare(
         instance=instance,
         deployment=deployment,
         workload=workload.model_dump(mode="json"),
-        load_host={"label": host.label, **msgspec.to_builtins(host.ask(ReadFacts()))},
+        load_host={"label": sender, **msgspec.to_builtins(host.ask(ReadFacts()))},
         findings=[*deployment_findings(deployment), *_warnings(snapshot, workload, plan)],
     )
     return run, job

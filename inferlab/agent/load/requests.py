@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from ..jobs import OUTPUT_TOKENS, Body, Prompts
+from ..jobs import OUTPUT_TOKENS, Body, Prompts, Schema
 from ..wire.route import Route
 
 MARKERS = 10**9
@@ -36,13 +36,20 @@ class Sizing:
         return max(0, round((tokens - self.bare_tokens) / self.tokens_per_word))
 
 
+class Tuning(Schema, frozen=True):
+    """What calibration taught one `RequestMaker`, for others to take up."""
+
+    sizing: Sizing
+    fields: bytes
+
+
 class RequestMaker:
     def __init__(self, route: Route, body: Body, prompts: Prompts) -> None:
         self.sizing = Sizing()
         self.prompts = prompts
         self.route = route
         self.body = body
-        self._made = 0
+        self.markers_used = 0
         self._words = prompts.filler.split()
         self._filler = (0, "")
         self._least: dict[int, int] = {}
@@ -58,17 +65,34 @@ class RequestMaker:
         unquoted = template.replace(b'\\"%s\\"' % OUTPUT_TOKENS.encode(), OUTPUT_TOKENS.encode())
         self._fields = unquoted.replace(b'"%s"' % OUTPUT_TOKENS.encode(), OUTPUT_TOKENS.encode())
 
-    def measured(self, number: int, input_tokens: int | None, output_tokens: int) -> Request:
-        """The request at place `number` in a trial."""
+    @property
+    def tuning(self) -> Tuning:
+        return Tuning(self.sizing, self._fields)
+
+    def tune(self, tuning: Tuning) -> None:
+        self.sizing, self._fields = tuning.sizing, tuning.fields
+
+    def measured(
+        self, number: int, input_tokens: int | None, output_tokens: int, markers_before: int
+    ) -> Request:
+        """The request at place `number` in a trial. It is the same whichever process makes it."""
         words = self.sizing.words_for(input_tokens) if input_tokens else 0
-        request = self.make(number, words, output_tokens, self.prompts.distinct)
+        marker = self._marker(markers_before + number) if self.prompts.distinct else ""
+        request = self._request(number, words, output_tokens, marker)
         if input_tokens and self.sizing.measured:
             return request._replace(least_input_tokens=round(input_tokens * 0.92) - 4)
         return request
 
     def make(self, number: int, words: int, output_tokens: int, marked: bool = True) -> Request:
+        marker = self._marker(self.markers_used) if marked else ""
+        return self._request(number, words, output_tokens, marker)
+
+    def messages(self, place: int, words: int) -> list[dict[str, Any]]:
+        return self._messages(place, words, self._marker(self.markers_used))
+
+    def _request(self, number: int, words: int, output_tokens: int, marker: str) -> Request:
         place = number % len(self.prompts.cycle)
-        messages = self.messages(place, words, marked)
+        messages = self._messages(place, words, marker)
         fields = self._fields.replace(OUTPUT_TOKENS.encode(), b"%d" % output_tokens)
         start = msgspec.json.encode({"model": self.body.model, "messages": messages})
         wire = self.route.request(
@@ -78,9 +102,9 @@ class RequestMaker:
             self._least[place] = least_tokens(self.prompts.cycle[place].messages)
         return Request(wire, place, output_tokens, self._least[place] + words * 4 // 5)
 
-    def messages(self, place: int, words: int, marked: bool = True) -> list[dict[str, Any]]:
+    def _messages(self, place: int, words: int, marker: str) -> list[dict[str, Any]]:
         first, *rest = self.prompts.cycle[place].messages
-        lead = self._shared + (self._next_marker() if marked else "") + self._pad(words)
+        lead = self._shared + marker + self._pad(words)
         content = first["content"]
         if isinstance(content, str):
             content = lead + content
@@ -91,10 +115,10 @@ class RequestMaker:
             messages.insert(0, {"role": "system", "content": self.prompts.system})
         return messages
 
-    def _next_marker(self) -> str:
+    def _marker(self, place: int) -> str:
         # Digits, because any tokenizer gives the same count for any nine of them, or nearly.
-        self._made += 1
-        return f"[{(self.prompts.seed + self._made * MARKER_STRIDE) % MARKERS:09}] "
+        self.markers_used = max(self.markers_used, place + 1)
+        return f"[{(self.prompts.seed + place * MARKER_STRIDE) % MARKERS:09}] "
 
     def _pad(self, words: int) -> str:
         if self._filler[0] != words:

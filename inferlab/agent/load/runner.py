@@ -2,11 +2,10 @@
 
 import asyncio
 import contextlib
-import gc
-import resource
 import signal
 import time
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -20,18 +19,18 @@ from ..wire.client import round_trip_s
 from ..wire.connection import Line
 from ..wire.route import Route, is_loopback
 from .calibrate import Calibrator
+from .crew import Crew
+from .process import allow_connections, collect_garbage_rarely
 from .requests import RequestMaker
 from .search import next_load
+from .shared_traffic import SharedTraffic
 from .telemetry import HostWatch
 from .trial import Traffic, run_all
-from .watch import CpuWatch, EngineWatch, LoopWatch, idle_cpu_share
+from .watch import CpuWatch, EngineWatch, idle_cpu_share
 
 WARM_UP_TOKENS = 16
 STOP_POLL_S = 0.1
 DEADLINE_MARGIN_S = 1.0
-SPARE_FILES = 64
-# A collection stalls every stream for milliseconds. At this size, only real garbage starts one.
-GC_THRESHOLD = 100_000
 
 
 async def measure(job: LoadJob, root: Path, folder: JobFolder, reporter: Reporter) -> str | None:
@@ -60,25 +59,30 @@ class Runner:
         self._host = HostWatch(self._engine_folder, self._route)
         self._maker = RequestMaker(self._route, job.body, job.prompts)
         self._calibrator = Calibrator(self._maker, job.timeout_s, job.tokenizer)
+        self._crew = Crew(job, self._maker) if job.workers > 1 or job.ray_address else None
         self._idle_cpu_share: float | None = None
         self._trials = 0
 
     async def run(self) -> None:
         plan = self._job.plan
-        _allow_open_files(max(load.users or 0 for load in plan.loads) + SPARE_FILES)
+        allow_connections(self._job.workers if self._crew else self._job.most_users)
         self._folder.trials.mkdir(exist_ok=True)
         try:
+            if self._crew:  # first, so that no service is woken for a cluster that cannot be used
+                self._reporter.stage("start the workers")
+                await self._crew.start()
             if self._job.wake_s:
                 self._reporter.stage("wake the service")
                 await self._calibrator.wake(self._job.wake_s)
             self._reporter.stage("calibrate")
             await self._calibrate()
             self._reporter.stage("measure")
-            gc.freeze()
-            gc.set_threshold(GC_THRESHOLD)
+            collect_garbage_rarely()
             await (self._sweep(plan) if isinstance(plan, Sweep) else self._search(plan))
         finally:
             self._save_calibration()
+            if self._crew:
+                await self._crew.dismiss()
 
     async def _calibrate(self) -> None:
         job = self._job
@@ -92,6 +96,10 @@ class Runner:
             await self._calibrator.size_prompts(lengths, exactly=replay is None)
         elif job.context:
             await self._calibrator.check_fit(job.context, job.output_tokens)
+        if self._crew:  # TTFT includes the workers' way to the server, and not this process's
+            self._calibrator.result.round_trip_s = await self._crew.brief(
+                self._calibrator.ending_bytes
+            )
 
     async def _sweep(self, plan: Sweep) -> None:
         overwhelmed: set[int | None] = set()  # input lengths at which the climb has ended
@@ -137,11 +145,10 @@ class Runner:
                 outcomes[record.failure] += 1
                 records.write(encode(record) + b"\n")
 
-            traffic = Traffic(self._job, self._maker, load, keep, self._calibrator.ending_bytes)
-            with contextlib.closing(traffic):
+            with contextlib.closing(self._traffic(load, keep)) as traffic:
                 await engine.start()
                 await traffic.prepare()
-                trial = await self._watched(traffic, engine, load, repeat)
+                trial = await self._watched(traffic, engine, repeat)
         try:
             if trial.cut_short:
                 raise asyncio.CancelledError
@@ -153,30 +160,26 @@ class Runner:
             await self._require_server(load)
         return outcomes
 
+    def _traffic(self, load: Load, keep: Callable[[Record], None]) -> Traffic | SharedTraffic:
+        if self._crew:
+            return self._crew.traffic(load, keep)
+        return Traffic(self._job, self._maker, load, keep, self._calibrator.ending_bytes)
+
     async def _watched(
-        self, traffic: Traffic, engine: EngineWatch, load: Load, repeat: int
+        self, traffic: Traffic | SharedTraffic, engine: EngineWatch, repeat: int
     ) -> Trial:
-        cpu = CpuWatch(self._host.engine_pids) if self._engine_folder else None
+        workers = self._crew.pids_here if self._crew else set()
+        cpu = CpuWatch(lambda: self._host.engine_pids() | workers) if self._engine_folder else None
         sampler = self._host.start_sampling()
-        started_at, loop, cut_short = time.time(), LoopWatch(), False
-        watchers = asyncio.gather(loop.run(traffic.lines), engine.run())
+        watching = asyncio.ensure_future(engine.run())
         try:
-            await traffic.run(repeat)
-        except asyncio.CancelledError:
-            cut_short = True
+            trial = await traffic.run(repeat)
         finally:
             telemetry = sampler.stop()
-            watchers.cancel()
-            await asyncio.gather(watchers, return_exceptions=True)
-        return Trial(
-            load=load,
-            started_at=started_at,
-            seconds=loop.seconds(),
-            peak_in_flight=traffic.peak_in_flight,
-            cut_short=cut_short,
-            client_cpu_share=loop.cpu_share(),
-            loop_lag_p90_s=loop.lag_s(90),
-            loop_lag_max_s=loop.lag_s(100),
+            watching.cancel()
+            await asyncio.gather(watching, return_exceptions=True)
+        return msgspec.structs.replace(
+            trial,
             other_cpu_share=cpu.others_share() if cpu else self._idle_cpu_share,
             telemetry=telemetry,
         )
@@ -215,17 +218,3 @@ def _deadline_reason(job: LoadJob, root: Path) -> str | None:
             if time.time() > deadline - DEADLINE_MARGIN_S:
                 return "the instance reached its deadline"
     return None
-
-
-def _allow_open_files(needed: int) -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    for wanted in (hard, 65_536, needed):  # macOS reports a hard limit that it will not grant
-        with contextlib.suppress(ValueError, OSError):
-            if wanted > soft:
-                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-                soft = wanted
-    if 0 <= soft < needed:
-        raise LabError(
-            f"This load needs {needed} open files, and the host allows {soft}.",
-            "Raise `ulimit -Hn` there, or use fewer users.",
-        )

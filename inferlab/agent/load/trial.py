@@ -3,30 +3,37 @@
 import asyncio
 import random
 import sys
+import time
+from array import array
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from time import perf_counter
 from typing import Any
 
 from ..jobs import Arrival, AtRate, ClosedLoop, Load, LoadJob, Replay
-from ..records import BUSY_STREAMS, Record
+from ..records import BUSY_STREAMS, Record, Trial, percentile
 from ..wire.chat import ChatStream
 from ..wire.connection import Line
 from ..wire.lane import FastLane
+from .process import LoopWatch, usable_cores
 from .requests import Request, RequestMaker
+from .share import Share
 
 OPENING_AT_ONCE = 64  # within a server's usual listen backlog
 OPENING_PATIENCE_S = 5.0
 SPARE_LINES = 8
 SENDS_BETWEEN_READS = 32
+ON_TIME_S = 0.002  # timers are good to a millisecond
+CATCHING_UP_AT_ONCE = 256
 READS_A_REQUEST = 6  # the time that ending one takes
 ENDING_MARGIN_BYTES = 8  # "stop" is shorter than "length"
 PAUSE_AFTER_FAILURE_S = 0.1  # or a timed level would be spent hammering a server that says no
 CONNECT_FAILURES_TO_GIVE_UP = 3
+WHOLE = Share()
 
 
 class Traffic:
-    """Sends one trial's requests. `keep` gets each record as its request ends."""
+    """Sends one trial's requests, or a share of them. `keep` gets each record as it ends."""
 
     def __init__(
         self,
@@ -35,40 +42,81 @@ class Traffic:
         load: Load,
         keep: Callable[[Record], None],
         ending_bytes: int,
+        share: Share = WHOLE,
     ) -> None:
-        self.peak_in_flight = 0
-        self.lines: list[Line] = []
         self._job = job
         self._maker = maker
         self._load = load
         self._keep = keep
+        self._share = share
+        self._users = share.of(load.users or 0)
+        self._numbers = share.request_numbers(load.users or 1)
+        self._markers_before = maker.markers_used
+        self._max_in_flight = len(share.of(job.max_in_flight))
+        self._max_requests = len(share.of(job.max_requests))
+        # An idle connection can occupy a server's thread, so workers do not each keep as many.
+        self._spare_lines = max(2, len(share.of(SPARE_LINES)))
         # Linux tells of data that is already there when the mark is lowered. Others may not.
         self._may_wait_bytes = ending_bytes - ENDING_MARGIN_BYTES if sys.platform == "linux" else 0
         crowded = (load.users or BUSY_STREAMS) >= BUSY_STREAMS  # a rate may come to any number
         usable = sys.platform == "linux" and not maker.route.secure
         self._lane = FastLane() if crowded and usable else None
+        self._lines: list[Line] = []
         self._first_requests: list[Request] = []
         self._turns = asyncio.Semaphore(SENDS_BETWEEN_READS)
         self._made = 0
         self._in_flight = 0
+        self._peak_in_flight = 0
+        self._lateness = array("f")  # of each arrival, in seconds
         self._origin = 0.0
 
     async def prepare(self) -> None:
         """Connect, and make the first requests, before the clock starts."""
-        wanted = self._load.users or min(self._job.max_in_flight, SPARE_LINES)
-        self.lines = [Line(self._maker.route, self._lane) for _ in range(wanted)]
-        self._first_requests = [self._next_request() for _ in range(self._load.users or 0)]
+        wanted = len(self._users) or min(self._max_in_flight, self._spare_lines)
+        self._lines = [Line(self._maker.route, self._lane) for _ in range(wanted)]
+        self._first_requests = [self._next_request() for _ in self._users]
         for start in range(0, wanted, OPENING_AT_ONCE):
-            batch = self.lines[start : start + OPENING_AT_ONCE]
+            batch = self._lines[start : start + OPENING_AT_ONCE]
             opened = await asyncio.gather(*(line.open(OPENING_PATIENCE_S) for line in batch))
             if any(isinstance(outcome, str) for outcome in opened):
                 return  # each line tries again when it is used
 
-    async def run(self, repeat: int) -> None:
+    async def run(self, repeat: int, origin: float | None = None) -> Trial:
+        """Times count from `origin`, or else from now. Cancelled, it returns what it had done."""
+        started_at, loop, cut_short = time.time(), LoopWatch(), False
+        self._origin = perf_counter() if origin is None else origin
+        late_s = perf_counter() - self._origin
+        watching = asyncio.ensure_future(loop.run(self._lines))
+        try:
+            await self._follow_protocol(repeat)
+        except asyncio.CancelledError:
+            cut_short = True
+        finally:
+            watching.cancel()
+        return Trial(
+            load=self._load,
+            started_at=started_at,
+            seconds=loop.seconds(),
+            peak_in_flight=self._peak_in_flight,
+            cut_short=cut_short,
+            client_cores=usable_cores(),
+            client_cpu_share=loop.cpu_share(),
+            loop_lag_p90_s=loop.lag_s(90),
+            loop_lag_max_s=max(late_s, loop.lag_s(100)),
+            schedule_lag_p90_s=percentile(sorted(self._lateness), 90),
+        )
+
+    def close(self) -> None:
+        for line in self._lines:
+            line.close()
+        if self._lane:
+            self._lane.close()
+
+    async def _follow_protocol(self, repeat: int) -> None:
         protocol = self._job.protocol
-        self._origin = perf_counter()
         if isinstance(protocol, ClosedLoop):
-            await run_all(self._user(user, protocol) for user in range(len(self.lines)))
+            users = zip(self._users, self._lines, self._first_requests, strict=True)
+            await run_all(self._user(user, line, first, protocol) for user, line, first in users)
         elif isinstance(protocol, Replay):
             await self._arrive(protocol.arrivals)
         else:
@@ -77,22 +125,16 @@ class Traffic:
                 for at_s in arrival_times(protocol, self._load.rate or 0.0, repeat)
             )
 
-    def close(self) -> None:
-        for line in self.lines:
-            line.close()
-        if self._lane:
-            self._lane.close()
-
-    async def _user(self, user: int, protocol: ClosedLoop) -> None:
+    async def _user(self, user: int, line: Line, first: Request, protocol: ClosedLoop) -> None:
         sent = connect_failures = 0
         while True:
-            if len(self.lines) >= BUSY_STREAMS:
+            if len(self._lines) >= BUSY_STREAMS:
                 # Replies end together. Sending all their successors in one go would leave
                 # first tokens unread, and so stamped late.
                 async with self._turns:
                     await asyncio.sleep(0)
-            request = self._next_request() if sent else self._first_requests[user]
-            record = await self._send(self.lines[user], request, user=user)
+            request = self._next_request() if sent else first
+            record = await self._send(line, request, user=user)
             sent += 1
             if sent == protocol.requests_per_user:
                 return
@@ -103,16 +145,17 @@ class Traffic:
                 if (
                     perf_counter() - self._origin >= protocol.seconds
                     or connect_failures == CONNECT_FAILURES_TO_GIVE_UP
-                    or self._made >= self._job.max_requests
+                    or self._made >= self._max_requests
                 ):
                     return
 
     async def _arrive(self, arrivals: Iterable[Arrival]) -> None:
-        idle = deque(self.lines)  # oldest first, so that none sits long enough to be closed
-        room = asyncio.Semaphore(self._job.max_in_flight)
+        idle = deque(self._lines)  # oldest first, so that none sits long enough to be closed
+        room = asyncio.Semaphore(self._max_in_flight)
         tasks: set[asyncio.Task[None]] = set()
         crashes: list[BaseException] = []
         opening = connect_failures = 0
+        held_until = 0.0
 
         def spawn(work: Coroutine[Any, Any, None]) -> None:
             task = asyncio.ensure_future(work)
@@ -125,8 +168,8 @@ class Traffic:
                 crashes.append(error)
 
         def new_line() -> Line:
-            self.lines.append(Line(self._maker.route, self._lane))
-            return self.lines[-1]
+            self._lines.append(Line(self._maker.route, self._lane))
+            return self._lines[-1]
 
         async def open_spare() -> None:
             nonlocal opening
@@ -143,16 +186,27 @@ class Traffic:
             room.release()
 
         try:
-            for number, arrival in enumerate(arrivals):
-                request = self._maker.measured(number, arrival.input_tokens, arrival.output_tokens)
+            for number, arrival in self._share.dealt(arrivals):
+                request = self._maker.measured(
+                    number, arrival.input_tokens, arrival.output_tokens, self._markers_before
+                )
                 while (early_s := self._origin + arrival.at_s - perf_counter()) > 0:
                     await asyncio.sleep(early_s)
+                # A wait for room was asked for. Any other is this process's own lateness.
+                late_s = perf_counter() - max(self._origin + arrival.at_s, held_until)
+                self._lateness.append(late_s)
+                was_full = room.locked()
                 await room.acquire()
+                held_until = perf_counter() if was_full else held_until
                 spawn(serve(idle.popleft() if idle else new_line(), request, arrival.at_s))
-                if len(idle) + opening < SPARE_LINES and len(self.lines) < self._job.max_in_flight:
+                spares = len(idle) + opening
+                if spares < self._spare_lines and len(self._lines) < self._max_in_flight:
                     opening += 1
                     spawn(open_spare())
-                await asyncio.sleep(0)  # write it before making the next
+                # On time, write it before making the next. Behind, one for each turn of a busy
+                # loop would never catch up.
+                if late_s < ON_TIME_S or len(self._lateness) % CATCHING_UP_AT_ONCE == 0:
+                    await asyncio.sleep(0)
                 if crashes or connect_failures >= CONNECT_FAILURES_TO_GIVE_UP * SPARE_LINES:
                     break
             await asyncio.gather(*tasks)
@@ -164,7 +218,10 @@ class Traffic:
     def _next_request(self) -> Request:
         self._made += 1
         return self._maker.measured(
-            self._made - 1, self._load.input_tokens, self._job.output_tokens
+            next(self._numbers),
+            self._load.input_tokens,
+            self._job.output_tokens,
+            self._markers_before,
         )
 
     async def _send(
@@ -173,7 +230,7 @@ class Traffic:
         busy = (self._load.users or self._in_flight) >= BUSY_STREAMS
         stream = ChatStream(request.output_tokens, self._may_wait_bytes if busy else 0)
         self._in_flight += 1
-        self.peak_in_flight = max(self.peak_in_flight, self._in_flight)
+        self._peak_in_flight = max(self._peak_in_flight, self._in_flight)
         try:
             await line.exchange(request.wire, stream, self._job.timeout_s)
         finally:  # a cancelled request is a record too

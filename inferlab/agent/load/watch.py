@@ -1,53 +1,20 @@
-"""What else happens during a trial: to our own loop, to the machine, and inside the engine."""
+"""What else happens during a trial: to the machine, and inside the engine."""
 
 import asyncio
 import contextlib
 import math
 import time
-from array import array
 from collections.abc import Callable, Iterable
 
 import psutil
 
-from ..records import GAUGES, percentile
+from ..records import GAUGES
 from ..wire.client import call
-from ..wire.connection import Line
 from ..wire.route import Route
 
-TICK_S = 0.025
 GAUGE_EVERY_S = 1.0
 METRICS_TIMEOUT_S = 3.0
 IDLE_SAMPLE_S = 0.25
-
-
-class LoopWatch:
-    """A timer that fires late means that arriving tokens were stamped late too."""
-
-    def __init__(self) -> None:
-        self._lags = array("f")
-        self._started = (time.perf_counter(), time.process_time())
-
-    async def run(self, lines: Iterable[Line]) -> None:
-        while True:
-            due = time.perf_counter() + TICK_S
-            await asyncio.sleep(TICK_S)
-            now = time.perf_counter()
-            self._lags.append(max(0.0, now - due))
-            if len(self._lags) % 10 == 0:
-                for line in lines:
-                    line.tend(now)
-
-    def seconds(self) -> float:
-        return time.perf_counter() - self._started[0]
-
-    def cpu_share(self) -> float:
-        return (time.process_time() - self._started[1]) / self.seconds()
-
-    def lag_s(self, percent: float) -> float:
-        """The lag that this share of the trial's time stayed under."""
-        # A stall skips ticks, so each lag is counted once for every tick that it swallowed.
-        weighted = [lag for lag in self._lags for _ in range(1 + int(lag / TICK_S))]
-        return percentile(sorted(weighted), percent) or 0.0
 
 
 class CpuWatch:

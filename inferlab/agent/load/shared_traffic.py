@@ -1,0 +1,130 @@
+"""One trial, sent by several workers. Their records are merged on the clock of this process."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+from ..errors import LabError
+from ..jobs import Load
+from ..records import Record, Trial, WorkerReport
+from . import clocks
+from . import messages as m
+from .member import Member, WorkerLostError
+from .requests import RequestMaker
+from .share import Share
+from .trial import run_all
+
+LEAD_S = 0.05  # between the order to start and the start, beyond the order's way there
+LEAD_TRIPS = 4
+HALTING_S = 3.0
+
+
+class SharedTraffic:
+    """Used as `Traffic` is."""
+
+    def __init__(
+        self,
+        members: Sequence[Member],
+        maker: RequestMaker,
+        load: Load,
+        keep: Callable[[Record], None],
+        lend_tokens: Callable[[], None],
+    ) -> None:
+        self._members = members
+        self._maker = maker
+        self._load = load
+        self._keep = keep
+        self._lend_tokens = lend_tokens
+        self._offsets: dict[Member, clocks.Offset] = {}
+        self._parts: dict[Member, Trial | None] = {}
+
+    async def prepare(self) -> None:
+        self._lend_tokens()
+        with self._failing_the_level():
+            await self._compare_clocks()
+            for number, member in enumerate(self._members):
+                share = Share(number, len(self._members))
+                member.channel.send(m.Prepare(self._load, share, self._maker.markers_used))
+            for member in self._members:
+                await member.expect(m.Prepared)
+
+    async def run(self, repeat: int) -> Trial:
+        """Cancelled, it returns what the workers had done."""
+        longest_trip_s = 2 * max(offset.uncertainty_s for offset in self._offsets.values())
+        lead_s = LEAD_S + LEAD_TRIPS * longest_trip_s
+        start, started_at, cut_short = clocks.now() + lead_s, time.time() + lead_s, False
+        for member, offset in self._offsets.items():
+            member.channel.send(m.Go(repeat, start + offset.ahead_s))
+        collecting = asyncio.ensure_future(run_all(map(self._collect, range(len(self._members)))))
+        with self._failing_the_level():
+            try:
+                await asyncio.shield(collecting)
+                await self._compare_clocks()
+            except asyncio.CancelledError:
+                cut_short = True
+                await self._halt(collecting)
+        reports = [
+            WorkerReport(member.node, part, *self._offsets[member])
+            for member in self._members
+            if (part := self._parts[member])
+        ]
+        if not reports:
+            raise asyncio.CancelledError
+        parts = [report.part for report in reports]
+        return Trial(
+            load=self._load,
+            started_at=started_at,
+            seconds=max(part.seconds for part in parts),
+            peak_in_flight=max(part.peak_in_flight for part in parts),
+            cut_short=cut_short,
+            client_cpu_share=max(part.client_cpu_share for part in parts),
+            loop_lag_p90_s=max(part.loop_lag_p90_s for part in parts),
+            loop_lag_max_s=max(part.loop_lag_max_s for part in parts),
+            schedule_lag_p90_s=max(
+                filter(None, (p.schedule_lag_p90_s for p in parts)), default=None
+            ),
+            workers=reports,
+        )
+
+    def close(self) -> None:
+        """Each worker has closed its own connections, or does when it is dismissed."""
+
+    async def _compare_clocks(self) -> None:
+        async def compare(member: Member) -> None:
+            found, earlier = await member.clock_offset(), self._offsets.get(member)
+            self._offsets[member] = earlier.held_until(found) if earlier else found
+
+        await run_all(map(compare, self._members))
+
+    async def _collect(self, number: int) -> None:
+        member = self._members[number]
+        while isinstance(report := await member.receive(), m.Records):
+            self._lend_tokens()
+            for record in report.records:
+                record.worker = number
+                self._keep(record)
+        assert isinstance(report, m.Ended)
+        self._parts[member] = report.part
+        self._maker.markers_used = max(self._maker.markers_used, report.markers_used)
+
+    async def _halt(self, collecting: "asyncio.Future[None]") -> None:
+        for member in self._members:
+            member.channel.send(m.Halt())
+        try:
+            await asyncio.wait_for(collecting, HALTING_S)
+        except asyncio.TimeoutError:
+            for member in self._members:
+                if member not in self._parts:
+                    raise member.lost("It did not answer the order to stop.") from None
+
+    @contextlib.contextmanager
+    def _failing_the_level(self) -> Iterator[None]:
+        try:
+            yield
+        except WorkerLostError as error:
+            raise LabError(
+                f"The level of {self._load} failed. {error.cause} The rest would be a lighter "
+                "load, so this repeat is in no figure.",
+                f"Earlier repeats and levels are kept. {error.next_step}",
+            ) from error

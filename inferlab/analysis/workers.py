@@ -1,0 +1,159 @@
+"""Whether the processes that sent the load kept up, and how well their clocks agreed."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from inferlab.agent.load.share import Share
+from inferlab.agent.records import Trial, WorkerReport
+from inferlab.analysis.case import Case
+from inferlab.analysis.levels import MS
+from inferlab.analysis.stats import known, tidy
+from inferlab.core.limits import MAX_WORKERS
+from inferlab.core.nouns import Finding
+from inferlab.core.results import Node
+from inferlab.core.workload import SweepWorkload
+
+BUSY_CLIENT_SHARE = 0.9
+LATE_LOOP_S = 0.010
+STALL_S = 0.25
+CLOCK_SHARE = 0.01  # of a repeat's wall time
+LEAST_CLOCK_DOUBT_S = 0.005
+
+
+@dataclass(frozen=True)
+class Effort:
+    """One process's worst figures in any repeat of a level."""
+
+    cpu_share: float
+    lag_s: float
+    schedule_lag_s: float | None
+    stall_s: float
+    cores: int | None
+    workers_there: int  # on its machine, itself included
+
+
+def client_bound(case: Case) -> Finding | None:
+    efforts, level = _efforts(case.sample.trials), case.level
+    behind = [
+        effort
+        for effort in efforts
+        if effort.cpu_share >= BUSY_CLIENT_SHARE
+        or max(effort.lag_s, effort.schedule_lag_s or 0)
+        > max(LATE_LOOP_S, (level.ttft_p50_ms or 0) / MS / 20)
+        or effort.stall_s > max(STALL_S, (level.ttft_p99_ms or 0) / MS / 2)
+    ]
+    if not behind:
+        return None
+    busiest = max(behind, key=lambda effort: effort.cpu_share)
+    several = len(efforts) > 1
+    who = f"{len(behind)} of {len(efforts)} workers" if several else "The load generator"
+    return Finding(
+        code="client_bound",
+        summary=f"{who} fell behind: latency reads high, and throughput may read low.",
+        evidence={
+            "client_cpu_share": tidy(busiest.cpu_share),
+            "loop_lag_p90_ms": tidy(max(effort.lag_s for effort in behind), MS),
+            "loop_lag_max_ms": tidy(max(effort.stall_s for effort in behind), MS),
+            "schedule_lag_p90_ms": tidy(
+                max(known(e.schedule_lag_s for e in behind), default=None), MS
+            ),
+            "client_cores": busiest.cores,
+            **({"workers": len(efforts), "workers_behind": len(behind)} if several else {}),
+        },
+        next_step=_cure(busiest, case),
+    )
+
+
+def clock_uncertain(case: Case) -> Finding | None:
+    shared = [trial.workers for trial in case.sample.trials if len(trial.workers) > 1]
+    doubt_s = max((each.clock_uncertainty_s for workers in shared for each in workers), default=0)
+    if doubt_s <= max(LEAST_CLOCK_DOUBT_S, CLOCK_SHARE * (case.level.wall_s or 0)):
+        return None
+    return Finding(
+        code="clock_uncertain",
+        summary=f"The workers' clocks are known only to within {doubt_s * MS:.0f} ms, so "
+        "throughput and peak_in_flight may be off. TTFT and TPOT hold: each is read on one clock.",
+        evidence={"clock_uncertainty_ms": tidy(doubt_s, MS), "wall_s": case.level.wall_s},
+        next_step="Make levels longer, or run inferlab nearer to its workers.",
+    )
+
+
+def split_queue(case: Case) -> Finding | None:
+    limit = case.workload.max_in_flight if isinstance(case.workload, SweepWorkload) else None
+    full = [
+        report
+        for trial in case.sample.trials
+        if limit and len(trial.workers) > 1
+        for worker, report in enumerate(trial.workers)
+        if report.part.peak_in_flight >= len(Share(worker, len(trial.workers)).of(limit))
+    ]
+    if not full:
+        return None
+    return Finding(
+        code="split_queue",
+        summary="Each worker has a share of max_in_flight, and one filled its share. A request may "
+        "have waited while another worker had room, so TTFT can read high.",
+        evidence={"max_in_flight": limit, "workers": case.workload.workers},
+        next_step="Use one worker for a single queue, or raise max_in_flight.",
+    )
+
+
+def nodes(trials: Iterable[Trial]) -> list[Node]:
+    """Each machine that ran workers, with its least certain clock reading. The worst come first."""
+    workers: Counter[str] = Counter()
+    readings: list[WorkerReport] = []
+    for trial in trials:
+        workers |= Counter(report.node for report in trial.workers)
+        readings += trial.workers
+    worst: dict[str, WorkerReport] = {}
+    for report in sorted(readings, key=lambda report: -report.clock_uncertainty_s):
+        worst.setdefault(report.node, report)
+    return [
+        Node(
+            name=name,
+            workers=workers[name],
+            clock_offset_ms=round(report.clock_offset_s * MS, 3),
+            clock_uncertainty_ms=round(report.clock_uncertainty_s * MS, 3),
+        )
+        for name, report in worst.items()
+    ]
+
+
+def _efforts(trials: list[Trial]) -> list[Effort]:
+    parts: dict[int, list[Trial]] = {}
+    homes: dict[int, str] = {}
+    for trial in trials:
+        for worker, part in enumerate([report.part for report in trial.workers] or [trial]):
+            parts.setdefault(worker, []).append(part)
+            homes[worker] = trial.workers[worker].node if trial.workers else ""
+    return [
+        Effort(
+            cpu_share=max((t.client_cpu_share for t in own if t.seconds > STALL_S), default=0.0),
+            lag_s=max(part.loop_lag_p90_s for part in own),
+            schedule_lag_s=max(known(part.schedule_lag_p90_s for part in own), default=None),
+            stall_s=max(part.loop_lag_max_s for part in own),
+            cores=own[0].client_cores,
+            workers_there=[*homes.values()].count(homes[worker]),
+        )
+        for worker, own in parts.items()
+    ]
+
+
+def _cure(effort: Effort, case: Case) -> str:
+    workers, on_ray = case.workload.workers, bool(case.workload.ray_address)
+    cores, there = effort.cores, effort.workers_there
+    grow = "add nodes" if on_ray else "send from a larger machine or a Ray cluster (ray_address)"
+    if cores and there > cores:
+        return f"Too few cores: {there} workers share {cores}. Lower workers, or {grow}."
+    if effort.cpu_share < BUSY_CLIENT_SHARE:
+        return "It was kept waiting for the CPU: stop other work, or leave it a core."
+    most = min(MAX_WORKERS, case.level.users or MAX_WORKERS)
+    if workers >= most:
+        return "More workers cannot share this load. Use a machine with a faster core."
+    if cores and not on_ray:
+        if there == cores:
+            return f"Too few cores ({cores}) for another worker. Lower the load, or {grow}."
+        most = min(most, cores)
+    more = min(2 * workers, most)
+    return f"Measure again with workers={more}. Each needs a core that the engine does not use."
