@@ -52,7 +52,8 @@ class RayCluster:
         (self._site / "sitecustomize.py").write_text(OTHER_MACHINE)
         self.second_node()
         head = ["--head", "--port=6379", "--include-dashboard=false", "--disable-usage-stats"]
-        self._start(*head, "--ray-client-server-port=10001", "--min-worker-port=11000")
+        head += ["--ray-client-server-port=10001", "--min-worker-port=11000"]
+        self._start(*head, GRPC_ENABLE_FORK_SUPPORT="0")  # it forks for each client, only to exec
         self._start(
             f"--address={self.address}", "--min-worker-port=15000", PYTHONPATH=str(self._site)
         )

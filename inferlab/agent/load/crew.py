@@ -4,6 +4,7 @@ Each is the same program at the far end of a socket. On Ray, a driver process re
 """
 
 import asyncio
+import os
 import socket
 import subprocess
 import sys
@@ -25,6 +26,11 @@ from .shared_traffic import SharedTraffic
 from .trial import run_all
 
 LEAVING_S = 3.0
+RAY_SETTINGS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or it would upload the run's folder
+    "RAY_gcs_server_request_timeout_seconds": "20",
+}
 
 
 class Crew:
@@ -42,8 +48,8 @@ class Crew:
         ours, theirs = zip(*(socket.socketpair() for _ in range(count)), strict=True)
         if address := self._job.ray_address:
             descriptors = [link.fileno() for link in theirs]
-            arguments = [address, *map(str, descriptors)]
-            driver = subprocess.Popen([*_module("ray_driver"), *arguments], pass_fds=descriptors)
+            argv = [*_module("ray_driver"), address, *map(str, descriptors)]
+            driver = subprocess.Popen(argv, env=os.environ | RAY_SETTINGS, pass_fds=descriptors)
             self._processes = [driver] * count
         else:
             for link in theirs:

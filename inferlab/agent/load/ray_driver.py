@@ -16,17 +16,14 @@ import traceback
 import zipfile
 from typing import Any
 
+import ray
+
 from ..errors import LabError
 from ..sources import sources
 from . import ray_node
 from .member import ending
 from .messages import Gone, as_line
 
-SETTINGS = {
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or it would upload the run's folder
-    "RAY_gcs_server_request_timeout_seconds": "20",
-}
 # Ray puts an argument of 100 KB in its object store, which can spill a credential to disk.
 PIECE_BYTES = 64 * 1024
 FREEING_S = 5.0  # Ray's count of free CPUs lags behind the end of the last run
@@ -34,10 +31,12 @@ NODES_NEED = "Each node needs `pip install uvloop httptools msgspec` beside Ray.
 
 
 def join(address: str, workers: int) -> None:
-    import ray
-
     try:
-        ray.init(address, log_to_driver=False)
+        try:
+            ray.init(address, log_to_driver=False)
+        except ConnectionAbortedError:  # the process that a head forks for a client can crash
+            ray.shutdown()
+            ray.init(address, log_to_driver=False)
     except Exception as error:  # Ray's errors share no base class
         traceback.print_exc()
         raise LabError(
@@ -57,16 +56,12 @@ def join(address: str, workers: int) -> None:
 
 
 def start_actors(count: int) -> list[Any]:
-    import ray
-
     ray.cloudpickle.register_pickle_by_value(ray_node)
     relay = ray.remote(num_cpus=1, max_concurrency=2, scheduling_strategy="SPREAD")(ray_node.Relay)
     return [relay.remote() for _ in range(count)]
 
 
 def pass_reports(actor: Any, link: socket.socket, zipped_agent: bytes) -> None:
-    import ray
-
     try:
         ray.get(actor.start.remote(zipped_agent, f"{__package__}.worker"))
         while line := ray.get(actor.read_line.remote()):
@@ -82,8 +77,6 @@ def pass_reports(actor: Any, link: socket.socket, zipped_agent: bytes) -> None:
 
 def pass_orders(actor: Any, link: socket.socket) -> None:
     """Returns when the job's process has closed the socket."""
-    import ray
-
     with contextlib.suppress(ConnectionError):
         while data := link.recv(PIECE_BYTES):
             with contextlib.suppress(Exception):  # pass_reports tells of it
@@ -99,13 +92,13 @@ def zip_agent() -> bytes:
 
 
 def _gist(error: Exception | str) -> str:
-    return " ".join(str(error).split())[:300].rstrip(".") + "."
+    text = str(error).strip()
+    if "Traceback (most recent call last)" in text:
+        text = text.rpartition("\n")[2]
+    return " ".join(text.split())[:300].rstrip(".") + "."
 
 
 def main(address: str, links: list[socket.socket]) -> None:
-    os.environ.update(SETTINGS)
-    import ray
-
     try:
         join(address, len(links))
     except LabError as error:
