@@ -103,19 +103,15 @@ async def test_a_study_ranks_variants_and_not_one_against_its_own_capacity_searc
     ids.append((await assistant.find_capacity(instance="vllm", **search)).run)
     suite = {"suite": questions(tmp_path), "output_tokens": 4, "wait_s": 100}
     ids.append((await assistant.run_quality_eval(instance="vllm", **suite)).run)
-    note, command = "sglang did not start.", "inferlab study 'my study.toml'"
 
-    report = reports.write(
-        Lab.from_environment(), ids, title="Three", notes=[note], pool=True, repeat_with=command
-    )
+    report = reports.write(Lab.from_environment(), ids, title="Three", pool=True)
 
     page = Page(Path(report.path).read_text())
     answer = page.sections["The answer"]
     assert page.title == "Three" and "[vllm] leads" in report.summary
     assert "vllm, capacity: " in answer and "vllm, my sums.jsonl answered 0 of 10" in answer
-    assert note in answer and note in page.sections["Limits"]
     assert [row["Run"] for row in page.rows if "1 user" in row] == ["ollama", "vllm"]
-    assert page.commands[0] == command and "inferlab capacity vllm" in page.commands[1]
+    assert "inferlab capacity vllm" in page.commands[0]
 
 
 async def test_pooled_runs_are_one_line_and_each_is_repeated(assistant, paced):

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.anyio
 async def test_a_scale_out_has_its_timeline_and_its_price(assistant, gcp):
     await assistant.create_instance(**ORDER)
     gcp.cold_start_s = 1
-    test = TEST | {"users": [6], "seconds": 3, "max_instances": 3}
+    test = TEST | {"users": [6], "seconds": 3, "max_instances": 3, "input_tokens": 40}
     run = await final(assistant, await assistant.run_scale_out_test(**test))
 
     page = Page(await written(assistant, run))

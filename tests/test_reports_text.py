@@ -89,7 +89,7 @@ async def test_no_secret_in_an_imported_file_reaches_a_report(assistant, tmp_pat
     runs = await imported(
         assistant,
         tmp_path,
-        guidellm(streams, target=f"http://127.0.0.1:8000/?api_key={SECRET}"),
+        guidellm(streams, target=f"http://me:{SECRET}@127.0.0.1:8000/?api_key={SECRET}"),
         sglang(server_info={"api_key": SECRET, "command": f"serve --api-key {SECRET}"}),
         vllm(label=f"token={SECRET}"),
     )

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from mcp import Client
 
 from inferlab.cli.commands import app
 from inferlab.cli.runner import COMMANDS
+from scripts import write_reference
 from tests.rig.assistant import ROOT, Assistant, eventually, stdio_server
 
 pytestmark = pytest.mark.anyio
@@ -69,6 +71,59 @@ async def test_every_tool_is_annotated_described_flat_and_structured(assistant):
         assert "$ref" not in json.dumps(tool.input_schema)
         assert tool.input_schema["additionalProperties"] is False
         assert [name for name, f in fields(tool.input_schema) if not f.get("description")] == []
+
+
+async def test_the_snapshot_and_the_reference_are_current():
+    stale = [
+        path.name
+        for path, text in (await write_reference.files()).items()
+        if path.read_text("utf-8") != text
+    ]
+
+    assert not stale, "Run: python -m scripts.write_reference"
+
+
+async def test_all_29_tools_fit_in_32000_bytes(assistant):
+    tools = (await assistant.client.list_tools()).tools
+
+    read = [
+        {"name": t.name, "description": t.description, "inputSchema": t.input_schema} for t in tools
+    ]
+
+    assert len(tools) == 29 and len(json.dumps(read).encode()) <= 32_000
+
+
+def test_listing_the_tools_loads_none_of_the_lab():
+    script = (
+        "import anyio, sys, tools; anyio.run(tools.build_server().list_tools); "
+        "print(*(name for name in sys.modules if name.startswith('inferlab.')))"
+    )
+
+    loaded = subprocess.run(
+        [sys.executable, "-c", script], cwd=ROOT, capture_output=True, check=True
+    )
+
+    assert loaded.stdout.split() == []
+
+
+async def test_a_bound_that_is_not_shown_still_holds(assistant):
+    refusal = await assistant.refusal("run_concurrency_sweep", instance="a", users=[20_000])
+
+    assert "users" in refusal and "16384" in refusal
+    assert "Did you mean 'list_runs'" in await assistant.refusal("list_run")
+
+
+async def test_prompts_carry_the_users_words_and_name_only_real_tools_and_arguments(assistant):
+    tools = (await assistant.client.list_tools()).tools
+    real = {name for tool in tools for name in (tool.name, *tool.input_schema["properties"])}
+    prompts = (await assistant.client.list_prompts()).prompts
+
+    assert len(prompts) == 4
+    for prompt in prompts:
+        given = {argument.name: f"{{my {n}}}" for n, argument in enumerate(prompt.arguments)}
+        (message,) = (await assistant.client.get_prompt(prompt.name, given)).messages
+        assert all(value in message.content.text for value in given.values())
+        assert set(re.findall(r"\w+_\w+", message.content.text)) <= real
 
 
 async def test_the_first_512_characters_of_the_instructions_teach_the_loop(assistant):
@@ -158,7 +213,9 @@ async def test_installed_elsewhere_it_runs_a_sweep_and_adds_only_its_own_modules
         subprocess.run([sys.executable, "-m", "build", "-wo", tmp_path, repository], check=True)
         (requirement,) = tmp_path.glob("*.whl")
         shipped = set(zipfile.ZipFile(requirement).namelist())
-        assert {str(p.relative_to(ROOT)) for p in ROOT.glob("inferlab/**/*.py")} <= shipped
+        ours = [*ROOT.glob("inferlab/**/*.py"), *ROOT.glob("inferlab/report/templates/*")]
+        assert {str(path.relative_to(ROOT)) for path in ours} <= shipped
+        assert {f"inferlab/studies/{path.name}" for path in ROOT.glob("studies/*")} <= shipped
     programs = tmp_path / "venv" / "bin"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", programs.parent], check=True)
     pip = [sys.executable, "-m", "pip", "--python", programs / "python"]
@@ -166,7 +223,9 @@ async def test_installed_elsewhere_it_runs_a_sweep_and_adds_only_its_own_modules
 
     async with Client(stdio_server(programs / "inferlab-mcp")) as client:
         run = await Assistant(client).measure(paced())
+        preview = await Assistant(client).run_study(file="cpu-engines", preview=True)
 
+    assert len(preview.variants) == 3
     assert (run.state, run.levels[0].output_tokens) == ("done", 16)
     (site,) = programs.parent.glob("lib/*/site-packages")
     assert {"tools", "server", "tests"} & {path.stem for path in site.iterdir()} == set()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from inferlab.agent import processes
 from inferlab.lab.lab import Lab
 from inferlab.store.studies import StudyStore
 from tests.rig.assistant import ROOT, SHORT, Assistant, eventually, stdio_server
+from tests.rig.reports import Page
 from tests.rig.studies import finished, kill_worker, stored
 
 pytestmark = pytest.mark.anyio
@@ -72,6 +74,9 @@ async def test_groups_and_sweeps_are_compared_apart(assistant, study):
     assert [each.name for each in done.comparisons] == ["a", "b, short", "b, long"]
     reports = [Path(each.report).read_text() for each in done.comparisons]
     assert [sum(run in report for run in done.runs) for report in reports] == [2, 2, 2]
+    compared = await assistant.compare_runs(runs=[done.comparisons[2].id])
+    assert [run.run for run in compared.runs] == [row.runs[1] for row in done.variants[2:]]
+    assert "Unknown comparison" in await assistant.refusal("plot_runs", runs=[f"{done.run}/4"])
 
 
 async def test_a_variant_that_fails_is_recorded_and_the_others_go_on(assistant, study, stand_in):
@@ -86,7 +91,10 @@ async def test_a_variant_that_fails_is_recorded_and_the_others_go_on(assistant, 
     assert "memory" in done.variants[1].error and "variant_failed" in done.codes
     assert slots_launched(stand_in) == [1, 2, 3, 1, 3]
     assert (done.state, len(done.runs), done.audit.status) == ("done", 4, "clean")
-    assert "slots=2 lacks 2 of its 2 runs" in Path(done.report).read_text()
+    sections = Page(Path(done.report).read_text()).sections
+    assert all(
+        "slots=2 lacks 2 of its 2 runs" in sections[name] for name in ("The answer", "Limits")
+    )
 
 
 async def test_a_study_in_which_nothing_works_has_failed(assistant, study, stand_in):
@@ -176,7 +184,8 @@ def test_from_a_terminal(stand_in, tmp_path):
     ran = subprocess.run(command, capture_output=True, text=True)
 
     assert ran.returncode == 0 and "Audit: clean" in ran.stdout and "TTFT" in ran.stdout
-    assert "inferlab study" in Path(ran.stdout.split("Report: ")[1].strip()).read_text()
+    page = Page(Path(ran.stdout.split("Report: ")[1].strip()).read_text())
+    assert shlex.split(page.commands[0]) == ["inferlab", "study", str(command[-1])]
 
 
 @pytest.mark.engines

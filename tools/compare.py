@@ -16,11 +16,17 @@ tools = Toolset()
 @tools(read_only=True)
 def compare_runs(
     call: Call,
-    runs: Annotated[list[str], Field(max_length=MOST_RUNS, description="Run ids.")],
-    metric: Annotated[str, Field(description="A level's field.")] = DEFAULT_METRIC,
-    baseline: Annotated[str | None, Field(description="Default: first run.")] = None,
-    group_by: Annotated[str | None, Field(description="Such as host, gpu.")] = None,
-    max_ttft_ms: Annotated[float | None, Field(description="p95 target.")] = None,
+    runs: Annotated[list[str], Field(max_length=MOST_RUNS, description="Run ids, or a study's.")],
+    metric: Annotated[
+        str, Field(description="A level's field, such as ttft_p95_ms or usd_per_mtok.")
+    ] = DEFAULT_METRIC,
+    baseline: Annotated[
+        str | None, Field(description="A run, or a results file. Default: the first.")
+    ] = None,
+    group_by: Annotated[
+        str | None, Field(description="host, gpu or another fact: a table of it by engine.")
+    ] = None,
+    max_ttft_ms: Annotated[float | None, Field(description="p95 target, for the advice.")] = None,
     max_tpot_ms: Annotated[float | None, Field(description="p95 target.")] = None,
 ) -> Comparison:
     """What differs between sweeps or evals, who wins each level, and what to run. Report the

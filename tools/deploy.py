@@ -151,8 +151,12 @@ def update_instance(
     call: Call,
     instance: InstanceName,
     ttl_minutes: Annotated[float | None, TTL] = None,
-    min_instances: Annotated[int | None, Field(description="cloudrun.")] = None,
-    max_instances: Annotated[int | None, Field(description="cloudrun.")] = None,
+    min_instances: Annotated[
+        int | None, Field(description="cloudrun: kept warm, and billed.")
+    ] = None,
+    max_instances: Annotated[
+        int | None, Field(description="cloudrun: the most it scales to.")
+    ] = None,
 ) -> InstanceResult:
     """Move an instance's deadline, or change a service's scaling, within the budget."""
     return instances.update(call.lab, instance, ttl_minutes, min_instances, max_instances)

@@ -13,11 +13,13 @@ PAGE_BYTES = MOST_BYTES - 1000  # the rest is for what is billing
 
 tools = Toolset()
 
+CloudName = Annotated[str, Field(description="aws or cloudrun.")]
+
 
 @tools(read_only=True, open_world=True)
 def list_offers(
     call: Call,
-    provider: Annotated[str, Field(description="Or cloudrun.")] = "aws",
+    provider: CloudName = "aws",
     region: Annotated[str | None, Field(description="Default: the user's.")] = None,
     model: Annotated[str | None, Field(description="Says where it fits.")] = None,
     engine: Annotated[str, Field(description="Fit and extra work are for this.")] = "vllm",
@@ -50,7 +52,7 @@ def list_offers(
 @tools(read_only=True, open_world=True)
 def check_quotas(
     call: Call,
-    provider: Annotated[str, Field(description="Or cloudrun.")] = "aws",
+    provider: CloudName = "aws",
     region: Annotated[str | None, Field(description="Default: the user's.")] = None,
     instance_type: Annotated[
         str | None, Field(description="Adds how many would fit, and spot odds by zone.")

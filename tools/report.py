@@ -11,9 +11,9 @@ from .toolset import Call, Toolset
 
 tools = Toolset()
 
-Runs = Annotated[list[str], Field(max_length=MOST_RUNS, description="Run ids.")]
+Runs = Annotated[list[str], Field(max_length=MOST_RUNS, description="Run ids, or a study's.")]
 Target = Annotated[str | None, Field(description="Default: a new file.")]
-Overwrite = Annotated[bool, Field(description="Replace path.")]
+Overwrite = Annotated[bool, Field(description="Replace the file at path.")]
 
 
 @tools()

@@ -3,16 +3,15 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ResourceError
 
-from inferlab.core.errors import LabError
-from inferlab.lab import history, reports
-from inferlab.lab.calls import explained
-from inferlab.lab.lab import Lab
-from inferlab.lab.waiting import Wait
+if TYPE_CHECKING:  # the lab is loaded at the first read, so that the server starts quickly
+    from inferlab.lab.lab import Lab
 
+REPORTS = "inferlab://reports"
 JSON = "application/json"
 MOST_LISTED = 100
 MEDIA_TYPES = {
@@ -27,35 +26,44 @@ MEDIA_TYPES = {
 def add_to(server: MCPServer) -> None:
     server.resource("inferlab://runs", name="runs", mime_type=JSON)(_runs)
     server.resource("inferlab://runs/{run}", name="run", mime_type=JSON)(_run)
-    server.resource(reports.URI, name="reports", mime_type=JSON)(_reports)
+    server.resource(REPORTS, name="reports", mime_type=JSON)(_reports)
     for ending, media_type in MEDIA_TYPES.items():
-        uri = f"{reports.URI}/{{name}}.{ending}"
+        uri = f"{REPORTS}/{{name}}.{ending}"
         server.resource(uri, name=f"{ending} file", mime_type=media_type)(_reader(ending))
 
 
 def _runs() -> str:
     """The newest runs. Each is at inferlab://runs/ID."""
+    from inferlab.lab import history
+
     with _lab() as lab:
         return history.list_all(lab, MOST_LISTED).model_dump_json()
 
 
 def _run(run: str) -> str:
     """A run's whole result, never shortened."""
+    from inferlab.lab import history
+    from inferlab.lab.waiting import Wait
+
     with _lab() as lab:
         return history.get(lab, Wait(0), run).model_dump_json()
 
 
 def _reports() -> str:
     """The URIs of the newest reports and charts."""
+    from inferlab.lab import reports
+
     with _lab() as lab:
         names = reports.saved(lab)
-    uris = [f"{reports.URI}/{name}" for name in names[:MOST_LISTED]]
+    uris = [f"{REPORTS}/{name}" for name in names[:MOST_LISTED]]
     return json.dumps({"reports": uris, "total": len(names)})
 
 
 def _reader(ending: str) -> Callable[[str], str | bytes]:
     def read(name: str) -> str | bytes:
         """A report or chart in inferlab's home."""
+        from inferlab.lab import reports
+
         with _lab() as lab:
             content = reports.read(lab, f"{name}.{ending}")
         return content if ending == "png" else content.decode(errors="replace")
@@ -64,7 +72,11 @@ def _reader(ending: str) -> Callable[[str], str | bytes]:
 
 
 @contextmanager
-def _lab() -> Iterator[Lab]:
+def _lab() -> Iterator["Lab"]:
+    from inferlab.core.errors import LabError
+    from inferlab.lab.calls import explained
+    from inferlab.lab.lab import Lab
+
     try:
         yield Lab.from_environment()
     except (LabError, OSError) as error:

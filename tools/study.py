@@ -18,21 +18,29 @@ Tables = list[dict[str, Any]] | None
 def run_study(
     call: Call,
     file: Annotated[
-        str | None, Field(description="TOML, or cpu-engines. Arguments replace its keys.")
+        str | None,
+        Field(description="A TOML file, or cpu-engines for a demo. Arguments replace its keys."),
     ] = None,
     variants: Annotated[
         Tables,
-        Field(description="Each: engine, model, settings, place. A list of values is a matrix."),
+        Field(
+            description="Each: engine, model, settings, place. Lists make a matrix, such as "
+            "settings {slots: [1, 4]}."
+        ),
     ] = None,
     places: Annotated[
         Tables,
-        Field(description="Each: name, and provider, host etc. as in create_instance."),
+        Field(description="Default: here. Each: name, and create_instance's provider, host etc."),
     ] = None,
-    sweeps: Annotated[Tables, Field(description="Each: run_concurrency_sweep's workload.")] = None,
+    sweeps: Annotated[
+        Tables, Field(description="Each: run_concurrency_sweep's arguments, such as users.")
+    ] = None,
     capacities: Annotated[Tables, Field(description="Likewise, find_capacity's.")] = None,
     evals: Annotated[Tables, Field(description="run_quality_eval's.")] = None,
     scale_outs: Annotated[Tables, Field(description="run_scale_out_test's.")] = None,
-    rounds: Annotated[int | None, Field(description="Interleave variants this often.")] = None,
+    rounds: Annotated[
+        int | None, Field(description="2 or more interleaves variants, against drift.")
+    ] = None,
     preview: Annotated[bool, Field(description="Only give time and worst-case cost.")] = False,
     wait_s: WaitSeconds = DEFAULT_WAIT_S,
 ) -> StudyResult:

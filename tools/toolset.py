@@ -84,15 +84,16 @@ class Toolset:
 
         return declare
 
-    def add_to(self, server: MCPServer) -> None:
+    def add_to(self, server: MCPServer, only: str | None = None) -> None:
         for function, annotations, always_ask in self._tools:
-            server.add_tool(
-                _as_tool(function),
-                name=function.__name__,
-                description=" ".join((function.__doc__ or "").split()),
-                annotations=annotations,
-                meta=ALWAYS_ASK if always_ask else None,
-            )
+            if only in (None, function.__name__):
+                server.add_tool(
+                    _as_tool(function),
+                    name=function.__name__,
+                    description=" ".join((function.__doc__ or "").split()),
+                    annotations=annotations,
+                    meta=ALWAYS_ASK if always_ask else None,
+                )
 
 
 def _as_tool(function: Callable[..., Result]) -> Callable[..., CallToolResult]:

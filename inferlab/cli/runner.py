@@ -29,7 +29,7 @@ EXIT_REFUSED = 2
 EXIT_NOT_COMPARABLE = 3
 EXIT_INTERRUPTED = 130
 MEASURING = ("sweep", "capacity", "scale-out", "eval", "study", "demo")  # which Ctrl-C cancels
-LIST_OPTIONS = ("users", "rates", "input_tokens")
+_NUMBERS = "numbers"  # marks an option that is typed as 1,4,16
 COMMANDS = {
     "list_offers": "offers",
     "check_quotas": "quotas",
@@ -85,12 +85,11 @@ def command(
 
     def declare(function: F) -> F:
         signature = FlatSignature(function, _option, skip=1)
+        lists = [p.name for p in signature.parameters if _NUMBERS in get_args(p.annotation)]
 
         def run(as_json: bool, **arguments: Any) -> None:
             with reporting_errors(as_json):
-                arguments |= {
-                    k: _numbers(k, arguments[k]) for k in LIST_OPTIONS if arguments.get(k)
-                }
+                arguments |= {k: _numbers(k, arguments[k]) for k in lists if arguments.get(k)}
                 result = call(lambda lab: function(lab, **signature.gather(arguments)))
             if as_json:
                 typer.echo(result.model_dump_json(indent=2))
@@ -178,13 +177,18 @@ def _option(name: str, field: FieldInfo) -> Any:
     flag = f"--{name.replace('_', '-')}"
     if field.is_required():
         return Annotated[field.annotation, typer.Argument(help=field.description)]
-    if name in LIST_OPTIONS:
-        return Annotated[str | None, typer.Option(flag, metavar="N,N", help=field.description)]
     kind: Any = field.annotation
+    if _takes_a_list(kind):
+        option = typer.Option(flag, metavar="N,N", help=field.description)
+        return Annotated[str | None, option, _NUMBERS]
     if get_origin(kind) is not Literal and get_args(kind):  # optional, perhaps with bounds
         inner = get_args(kind)[0]
         kind = (get_args(inner)[0] if get_origin(inner) is Annotated else inner) | None
     return Annotated[kind, typer.Option(flag, help=field.description)]
+
+
+def _takes_a_list(kind: Any) -> bool:
+    return get_origin(kind) is list or any(map(_takes_a_list, get_args(kind)))
 
 
 def _exit_code(name: str, result: Result) -> int:

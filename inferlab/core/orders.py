@@ -15,14 +15,20 @@ class Order(Flat):
     region: str | None = Field(default=None, description="Default: config.toml's.")
     spot: bool = Field(default=False, description="aws: cheaper, and may be reclaimed.")
     disk_gb: int | None = Field(default=None, ge=1, le=16_384, description="aws. Default: sized.")
-    min_instances: int = Field(default=0, ge=0, le=100, description="cloudrun, as are the next.")
-    max_instances: int = Field(default=1, ge=1, le=100, description="Each bills.")
-    concurrency: int | None = Field(default=None, ge=1, le=1000, description="Default: slots.")
-    probe: Literal["http", "tcp"] = Field(default="http", description="tcp passes too early.")
-    weights_bucket: str | None = Field(
-        default=None, pattern=r"^[a-z0-9][a-z0-9._-]{2,221}$", description="Staged weights."
+    min_instances: int = Field(default=0, ge=0, le=100, description="cloudrun: kept warm.")
+    max_instances: int = Field(default=1, ge=1, le=100, description="cloudrun: each bills.")
+    concurrency: int | None = Field(
+        default=None, ge=1, le=1000, description="cloudrun. Default: slots."
     )
-    direct_vpc: bool = Field(default=False, description="Read the bucket faster.")
+    probe: Literal["http", "tcp"] = Field(
+        default="http", description="cloudrun: tcp passes too early."
+    )
+    weights_bucket: str | None = Field(
+        default=None,
+        pattern=r"^[a-z0-9][a-z0-9._-]{2,221}$",
+        description="cloudrun: staged weights.",
+    )
+    direct_vpc: bool = Field(default=False, description="cloudrun: read that bucket faster.")
 
     @model_validator(mode="after")
     def _is_whole(self) -> "Order":

@@ -12,9 +12,10 @@ _OTHER_NAME = re.compile(r"(^|_)(auth|authorization|cookie|sig|signature|pwd|pas
 _SHAPE = re.compile(
     r"\bhf_[A-Za-z0-9]{20,}|\bsk-[\w-]{16,}|\b(?:AKIA|ASIA)[0-9A-Z]{16}|\bAIza[\w-]{30,}"
     r"|\bgh[pousr]_\w{20,}|\bgithub_pat_\w{20,}|\bya29\.[\w.-]{20,}|\beyJ[\w-]+\.[\w-]+\.[\w-]*"
-    r"|(?<=\bBearer )[^\s'\"]+|(?<=://)[^/\s'\"?#]+(?=@)"
+    r"|(?<=\bBearer )[^\s'\"]+"
     r"|-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*(?:-----END [A-Z ]*-----)?"
 )
+_LOGIN = re.compile(r"""(?<=://)[^/\s'"?#]+@""")  # dropped, because a marker would spoil the URL
 _VALUE = re.compile(r"""'[^']*'|"[^"]*"|[^\s&'"]+""")
 _REST_OF_HEADER = re.compile(rf"""(?i)(\b(?:{_HEADER})["']?\s*[:=]\s*["']?)[^\n'"]+""")
 # `--flag value`, `name=value`, `"name": "value"` and `X-Name: value`, but not "token: 5".
@@ -61,6 +62,7 @@ def _blanked(value: Any) -> Any:
 
 
 def _scrubbed_text(text: str) -> str:
+    text = _LOGIN.sub("", text)
     text = _SHAPE.sub(REMOVED, _REST_OF_HEADER.sub(rf"\1{REMOVED}", text))
     kept, done = [], 0
     for named in _NAMED.finditer(text):

@@ -131,6 +131,7 @@ class Verdict(Value):
     """What came of comparing one group's variants on one sweep."""
 
     name: str = optional("")
+    id: str = Field(description="Stands for its runs in compare_runs, plot_runs and write_report.")
     differences: list[str]
     summary: str
     report: str

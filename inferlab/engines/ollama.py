@@ -138,6 +138,7 @@ def read_replies(replies: Replies, model: str) -> Observed:
     return Observed(
         version=text(dig(replies, "/api/version", "version")),
         context=whole(dig(ours, "context_length")),
+        quantisation=text(dig(ours, "details", "quantization_level")),
     )
 
 

@@ -17,6 +17,7 @@ from inferlab.core.errors import LabError, unknown
 from inferlab.core.nouns import Run
 from inferlab.lab import evals, imports, runs
 from inferlab.lab.lab import Lab
+from inferlab.lab.studies.selection import select
 from inferlab.lab.waiting import Wait
 
 
@@ -24,13 +25,14 @@ def load(lab: Lab, run_ids: Sequence[str], pool: bool = False) -> list[Subject]:
     """With `pool`, runs of one set-up and workload become one subject."""
     if not run_ids:
         raise LabError("No run was named.", "list_runs shows their ids.")
-    subjects = [_subject(lab, run_id) for run_id in dict.fromkeys(run_ids)]
-    return labelled(pooling.pooled(subjects) if pool else subjects)
+    selection = select(lab, run_ids)
+    subjects = [_subject(lab, run_id) for run_id in dict.fromkeys(selection.runs)]
+    return labelled(pooling.pooled(subjects) if pool or selection.pool else subjects)
 
 
 def load_baseline(lab: Lab, name: str) -> list[Subject]:
     """A run by its id, or the runs in a file, which is not stored."""
-    if name in lab.runs.ids():
+    if name in lab.runs.ids() or select(lab, [name]).runs != [name]:
         return load(lab, [name])
     if not os.path.exists(os.path.expanduser(name)):  # noqa: PTH110, PTH111 - pathlib's can raise
         raise LabError(

@@ -1,6 +1,5 @@
 """Charts and reports of runs, and the files that hold them."""
 
-import json
 import os
 import re
 from collections.abc import Sequence
@@ -11,7 +10,6 @@ from typing import get_args
 
 from inferlab.agent.commands import ReadStatus
 from inferlab.agent.files import write_atomically
-from inferlab.agent.folder import JobFolder
 from inferlab.core.comparison import Comparison, Subject
 from inferlab.core.errors import LabError, unknown
 from inferlab.core.nouns import Run, new_id
@@ -20,12 +18,12 @@ from inferlab.core.results import StageTime
 from inferlab.lab import compare, snapshots
 from inferlab.lab.jobs import JobView
 from inferlab.lab.lab import Lab
+from inferlab.lab.studies.selection import select
 from inferlab.report import answer
 from inferlab.report.arrangement import arranged
 from inferlab.report.document import Material
 from inferlab.report.publishing import Censor
 from inferlab.report.words import listed, named, one_line
-from inferlab.store.studies import StudyStore
 
 SUFFIXES: dict[ReportFormat, str] = {
     "html": ".html",
@@ -51,18 +49,15 @@ def write(
     path: str | Path | None = None,
     overwrite: bool = False,
     title: str | None = None,
-    notes: Sequence[str] = (),
     pool: bool = False,
-    repeat_with: str | None = None,
 ) -> Report:
-    """With no `format`, `path` decides. `notes` are sentences that qualify the answer, and
-    `repeat_with` is one command that makes all the runs again."""
+    """With no `format`, `path` decides."""
     format = format or _FORMATS.get(Path(path or "").suffix.lower(), "html")
     if format not in SUFFIXES:
         raise unknown("format", format, SUFFIXES)
     target = _target(lab, path, SUFFIXES[format], overwrite)
-    subjects = _load(lab, run_ids, pool)
-    runs = [_as_asked(lab, lab.runs.get(run_id)) for each in subjects for run_id in each.ids]
+    subjects, study = compare.load(lab, run_ids, pool), select(lab, run_ids)
+    runs = [lab.runs.get(run_id) for each in subjects for run_id in each.ids]
     # JSON serves as a baseline, whose paths must match those of later runs.
     censor = Censor(runs, hide_home=format != "json")
     # Before labels are made: one that cut a key short would no longer look like a key.
@@ -74,9 +69,9 @@ def write(
         runs=[censor.run(run) for run in runs],
         comparison=comparison,
         stages=_stages(lab, subjects),
-        title=censor(title),
-        notes=censor([*notes, *refusal]),
-        repeat_with=Censor(runs, hide_home=False)(repeat_with),  # a quoted ~ would not run
+        title=censor(title or study.title),
+        notes=censor([*study.notes, *refusal]),
+        repeat_with=Censor(runs, hide_home=False)(study.command),  # a quoted ~ would not run
     )
     text = import_module(f"inferlab.report.as_{format}").render(material)  # HTML loads matplotlib
     _save(target, text.encode(errors="replace"), overwrite)
@@ -104,7 +99,7 @@ def plot(
     if chart and chart not in get_args(ChartName):
         raise unknown("chart", chart, get_args(ChartName))
     target = _target(lab, path, ".png", overwrite)
-    loaded = _load(lab, run_ids)
+    loaded = compare.load(lab, run_ids)
     censor = Censor([each.run for each in loaded], hide_home=True)
     main, further = arranged([censor.subject(each) for each in loaded])
     subjects = [*main, *further]
@@ -147,23 +142,8 @@ def _folder(lab: Lab) -> Path:
     return lab.home / "reports"
 
 
-def _load(lab: Lab, run_ids: Sequence[str], pool: bool = False) -> list[Subject]:
-    if studies := set(run_ids) & set(StudyStore(lab.home).ids()):
-        raise LabError(f"{min(studies)} is a study.", "get_run gives its reports and its runs.")
-    return compare.load(lab, run_ids, pool)
-
-
 def _brief(summary: str) -> str:
     return one_line(summary).encode()[:SUMMARY_BYTES].decode(errors="ignore")
-
-
-def _as_asked(lab: Lab, run: Run) -> Run:
-    """A scale-out test's maximum is kept with its worker, not in its workload."""
-    if run.kind == "scale_out":
-        with suppress(OSError, ValueError, KeyError):
-            plan = json.loads(JobFolder(lab.home / "scale-outs" / run.id).job.read_bytes())
-            run.workload["max_instances"] = plan["max_instances"]
-    return run
 
 
 def _compared(subjects: Sequence[Subject]) -> tuple[Comparison | None, list[str]]:

@@ -50,7 +50,7 @@ def start(lab: Lab, name: str, test: ScaleOutTest) -> str:
             # A TCP probe says nothing of how long the model takes.
             step_s = step_s if snapshot.instance.order.probe == "tcp" else seen_s + AFTERMATH_S
         run, job = measure.prepare(lab, snapshot, test.workload(concurrency, round(step_s)))
-        run.kind = "scale_out"
+        run.kind, run.max_instances = "scale_out", test.max_instances
         Driver(lab, run).launch(Plan(test.max_instances, job))
     return run.id
 

@@ -111,10 +111,11 @@ def _site(instance: Instance) -> list[Option]:
 
 def _measurement(run: Run) -> str:
     command, model = _MEASUREMENTS[run.kind]
+    asked = run.workload | {"max_instances": run.max_instances}
     changed = {
-        name: run.workload[name]
+        name: asked[name]
         for name, field in model.model_fields.items()
-        if run.workload.get(name, field.default) != field.default and name != "resume"
+        if asked.get(name) not in (None, field.default) and name != "resume"
     }
     return _command([command, run.instance.name], _options(changed))
 

@@ -32,6 +32,8 @@ def precision(deployment: Deployment) -> str | None:
     weights, settings = deployment.weights, deployment.settings
     if weights and weights.quantisation:
         return weights.quantisation.upper()
+    if (seen := deployment.observed and deployment.observed.quantisation) not in (None, "unknown"):
+        return str(seen).upper()
     flags = " ".join(settings.args) if settings else ""
     if method := re.search(r"(?:--quantization|--isq|(?<!\S)-q)[ =](\S+)", flags):
         return method[1].upper()

@@ -1,15 +1,16 @@
 """The end of a study: its comparisons, their reports, and an audit."""
 
+import textwrap
 import traceback
-from collections.abc import Iterator
 
 from inferlab.core.errors import LabError
 from inferlab.core.nouns import Finding, one_of_each
 from inferlab.core.results import Audit
-from inferlab.core.study import Conclusion, Step, StudyRecord, Verdict
+from inferlab.core.study import Conclusion, StudyRecord, Verdict
 from inferlab.lab import compare, reports, runs, teardown
 from inferlab.lab.calls import explained
 from inferlab.lab.lab import Lab
+from inferlab.lab.studies.selection import sections
 from inferlab.lab.waiting import Wait
 
 LONGEST_SUMMARY = 700
@@ -20,8 +21,8 @@ def conclude(lab: Lab, record: StudyRecord) -> Conclusion:
     conclusion = Conclusion()
     try:
         _gather_doubts(lab, record, conclusion)
-        for name, steps in sections(record):
-            conclusion.comparisons.append(_verdict(lab, record, name, steps))
+        for number, (name, _) in enumerate(sections(record), 1):
+            conclusion.comparisons.append(_verdict(lab, name, f"{record.id}/{number}"))
     except Exception as error:
         traceback.print_exc()
         conclusion.findings.insert(0, _no_report(explained(error)))
@@ -29,53 +30,16 @@ def conclude(lab: Lab, record: StudyRecord) -> Conclusion:
     return conclusion
 
 
-def sections(record: StudyRecord) -> Iterator[tuple[str, list[Step]]]:
-    """What is compared: a group's variants on one sweep. Its other measurements join the first."""
-    study = record.study
-    for group in dict.fromkeys(variant.group for variant in study.variants):
-        members = {variant.name for variant in study.variants if variant.group == group}
-        steps = [step for step in record.steps if step.variant in members and step.state == "done"]
-        done = {step.measurement for step in steps}
-        sweeps = [m.name for m in study.measurements if m.kind == "sweeps" and m.name in done]
-        later = sweeps[1:]
-        if first := [step for step in steps if step.measurement not in later]:
-            yield ", ".join(filter(None, [group, sweeps[0] if later else ""])), first
-        for sweep in later:
-            name = ", ".join(filter(None, [group, sweep]))
-            yield name, [step for step in steps if step.measurement == sweep]
-
-
-def _verdict(lab: Lab, record: StudyRecord, name: str, steps: list[Step]) -> Verdict:
-    study, ids = record.study, [step.run for step in steps if step.run]
-    pool = study.rounds > 1
-    report = reports.write(
-        lab,
-        ids,
-        title=f"{study.title}: {name}" if name else study.title,
-        notes=list(_notes(record)),
-        pool=pool,
-        repeat_with=study.command,
-    )
-    differences = compare.compare(compare.load(lab, ids, pool)).differences
+def _verdict(lab: Lab, name: str, selector: str) -> Verdict:
+    report = reports.write(lab, [selector])
+    differences = compare.compare(compare.load(lab, [selector])).differences
     return Verdict(
         name=name,
+        id=selector,
         differences=[each.name for each in differences if each.kind == "differs"],
-        summary=report.summary[:LONGEST_SUMMARY],
+        summary=textwrap.shorten(report.summary, LONGEST_SUMMARY, placeholder="…"),
         report=report.path,
     )
-
-
-def _notes(record: StudyRecord) -> Iterator[str]:
-    study = record.study
-    if study.source:
-        yield f"The set-up follows {study.source.rstrip('.')}."
-    if study.rounds > 1:
-        yield f"The variants of each place took turns, in {study.rounds} rounds."
-    for variant in study.variants:
-        steps = [step for step in record.steps if step.variant == variant.name]
-        if missing := [step for step in steps if step.state != "done"]:
-            why = next((step.error for step in missing if step.error), "The study was stopped.")
-            yield f"{variant.name} lacks {len(missing)} of its {len(steps)} runs. {why}"
 
 
 def _gather_doubts(lab: Lab, record: StudyRecord, conclusion: Conclusion) -> None:

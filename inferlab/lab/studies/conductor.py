@@ -21,6 +21,7 @@ from inferlab.core.results import RunResult
 from inferlab.core.scale_out import ScaleOutTest
 from inferlab.core.study import Booking, Place, Step, Variant
 from inferlab.core.workload import CapacityWorkload, SweepWorkload
+from inferlab.hosts.host import UnreachableError
 from inferlab.lab import chat, evals, instances, measure, runs, scale_out, teardown, worker
 from inferlab.lab.lab import Lab
 from inferlab.lab.studies.conclusion import conclude
@@ -76,6 +77,7 @@ class Conductor:
             visit.close()
         for step in self.record.steps:
             step.state = "skipped" if step.state in ("pending", "running") else step.state
+        self.save()
         self.reporter.stage("compare, report and audit")
         self.record.conclusion = conclude(self.lab, self.record)
         self.save()
@@ -172,6 +174,21 @@ class Visit:
     def _deploy(self, variant: Variant) -> None:
         self._conductor.reporter.stage(f"{variant.name}: deploy")
         self._tick("checking", None)
+        inherited = (earlier := self._lab.ledger.named(self._name)) and not earlier.ended_at
+        try:
+            self._install(variant)
+        except LabError as error:
+            if not (inherited and self._booking.worst_case_usd and self._machine_is_lost(error)):
+                raise
+            # It was dying when this variant came, as a spot machine is for two minutes.
+            teardown.terminate(self._lab, self._name)
+            self._install(variant)
+
+    def _machine_is_lost(self, error: LabError) -> bool:
+        live = instances.live_snapshot(self._lab, self._name)
+        return live is None or live.unusable or isinstance(error, UnreachableError)
+
+    def _install(self, variant: Variant) -> None:
         self._when_the_host_is_free(lambda: self._start(variant))
         shown = instances.progress(self._lab, self._wait(), self._name)
         if shown.state != "ready":

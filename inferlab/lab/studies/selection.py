@@ -1,0 +1,73 @@
+"""What a study's id stands for where runs are asked for. `ID/2` is its second comparison."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from inferlab.core.errors import LabError, unknown
+from inferlab.core.study import Step, StudyRecord
+from inferlab.lab.lab import Lab
+from inferlab.store.studies import StudyStore
+
+
+@dataclass
+class Selection:
+    runs: list[str] = field(default_factory=list)
+    pool: bool = False
+    # For a report, where all the runs are one study's.
+    title: str | None = None
+    notes: list[str] = field(default_factory=list)
+    command: str | None = None
+
+
+def select(lab: Lab, ids: Sequence[str]) -> Selection:
+    store, found = StudyStore(lab.home), Selection()
+    studies = store.ids()
+    for given in ids:
+        study_id, _, number = given.partition("/")
+        if study_id not in studies:
+            found.runs.append(given)
+            continue
+        record = store.get(study_id)
+        parts = {f"{study_id}/{n}": part for n, part in enumerate(sections(record), 1)}
+        if not record.runs:
+            raise LabError(f"Study {study_id} has no finished run.", "get_run says why.")
+        if number and given not in parts:
+            raise unknown("comparison", given, parts)
+        name, steps = parts.get(given, ("", record.steps))
+        found.runs += [step.run for step in steps if step.run and step.state == "done"]
+        found.pool |= record.study.rounds > 1
+        if len(ids) == 1:
+            found.title = ": ".join(filter(None, [record.study.title, name]))
+            found.notes, found.command = list(_notes(record)), record.study.command
+    return found
+
+
+def sections(record: StudyRecord) -> Iterator[tuple[str, list[Step]]]:
+    """What is compared: a group's variants on one sweep. Its other measurements join the first."""
+    study = record.study
+    for group in dict.fromkeys(variant.group for variant in study.variants):
+        members = {variant.name for variant in study.variants if variant.group == group}
+        steps = [step for step in record.steps if step.variant in members and step.state == "done"]
+        done = {step.measurement for step in steps}
+        sweeps = [m.name for m in study.measurements if m.kind == "sweeps" and m.name in done]
+        later = sweeps[1:]
+        if first := [step for step in steps if step.measurement not in later]:
+            yield ", ".join(filter(None, [group, sweeps[0] if later else ""])), first
+        for sweep in later:
+            name = ", ".join(filter(None, [group, sweep]))
+            yield name, [step for step in steps if step.measurement == sweep]
+
+
+def _notes(record: StudyRecord) -> Iterator[str]:
+    study = record.study
+    if study.source:
+        yield f"The set-up follows {study.source.rstrip('.')}."
+    if study.rounds > 1:
+        yield f"The variants of each place took turns, in {study.rounds} rounds."
+    for variant in study.variants:
+        steps = [step for step in record.steps if step.variant == variant.name]
+        if missing := [step for step in steps if step.state != "done"]:
+            why = next(
+                (step.error for step in missing if step.error), "The study did not get to them."
+            )
+            yield f"{variant.name} lacks {len(missing)} of its {len(steps)} runs. {why}"

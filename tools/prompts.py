@@ -1,0 +1,69 @@
+"""The common jobs, as prompts that a client can offer as commands."""
+
+from mcp.server.mcpserver import MCPServer
+
+
+def add_to(server: MCPServer) -> None:
+    for prompt in (choose_engine, cheapest_gpu, explain_slowness, check_billing):
+        server.prompt()(prompt)
+
+
+def choose_engine(model: str, where: str = "this machine", users: str = "1 to 8") -> str:
+    """Measure the engines that can serve a model, and say which to run."""
+    return f"""\
+Which engine should serve {model!r} on {where!r}, for {users!r} users at once?
+
+1. Call inspect_host, or list_offers for a cloud. Call plan_deployment for each engine that suits \
+the hardware, and keep those that fit. llama.cpp and Ollama need GGUF weights.
+2. Make them the variants of one run_study. Give all the same slots (the most users) and context, \
+and one sweep from 1 user to the most. If their weights differ in precision, add a gsm8k eval \
+with a limit.
+3. Preview it. If it costs money or over 30 minutes, tell me and wait for my answer. Then run it, \
+and follow it with get_run.
+4. Tell me what differs between the variants, and only then who wins at each load, what would \
+change the answer, the findings, the report's path and the audit's status."""
+
+
+def cheapest_gpu(model: str, provider: str = "aws", max_ttft_ms: str = "1000") -> str:
+    """Find the cloud GPU that serves a model for the least money per token."""
+    return f"""\
+Which GPU on {provider!r} serves {model!r} for the least money per token, with a p95 time to \
+first token under {max_ttft_ms!r} ms?
+
+1. Call list_offers with the model and only_fitting. The cheapest hour is often not the cheapest \
+token, so keep two or three types, and note their extra work and any measured cost.
+2. Call check_quotas and plan_deployment for each.
+3. Preview one run_study with a place for each type, and a sweep that goes past the engine's \
+slots. Tell me its time and worst-case cost, and wait for my answer. Only I can set the budget.
+4. Run it, and follow it with get_run. Give its id to compare_runs, with max_ttft_ms.
+5. Tell me the cheapest per token and the cheapest per hour, on demand and spot, each with its \
+number of users; then the findings, and the audit's status."""
+
+
+def explain_slowness(deployment: str, symptom: str = "it is slow") -> str:
+    """Find out why an instance, or a server at a URL, is slow."""
+    return f"""\
+Explain this about {deployment!r}: {symptom!r}.
+
+1. If it is a URL, call attach_endpoint. Ask me before sending load to a server that has real users.
+2. Call verify_model_health, and hold the settings that it observed against those that were meant.
+3. If inferlab runs it, call get_logs and inspect_host; on a GPU, verify_gpu_arch too.
+4. Call run_concurrency_sweep with 1 user, as many as its slots, and twice that. Hold one user's \
+speed against plan_deployment's range.
+5. Name the cause from the findings, with their evidence, and keep waiting (TTFT) apart from slow \
+decoding (TPOT). If a finding doubts the measurement itself, say so first. Offer to prove the \
+cure with deploy_model, the same sweep and compare_runs."""
+
+
+def check_billing() -> str:
+    """Check that nothing is left running or billing."""
+    return """\
+Is anything still running or billing?
+
+1. Call list_instances, and list_runs for a study that is unfinished.
+2. Call audit_billables. For each cloud that it checked, call it again with that provider and \
+region all.
+3. Say that nothing is billing only if every status is clean. If one is unknown, tell me what \
+could not be read and how to fix that.
+4. List each item with its price and deadline, and whether it is ours. Ask me before you call \
+terminate_instance or cancel_run. Never touch what is not ours."""

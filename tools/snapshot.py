@@ -1,0 +1,81 @@
+"""`schemas.json`: the tools as clients are shown them. scripts/write_reference.py makes it."""
+
+import json
+import re
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from mcp.server.mcpserver import MCPServer
+from mcp.types import Tool
+
+Schema = dict[str, Any]
+
+PATH = Path(__file__).with_name("schemas.json")
+# An assistant need not read what only stops nonsense. All of it still holds.
+UNSHOWN = ("$defs", "title", "pattern", "maxLength", "minLength", "minItems")
+FAR_MAXIMUM = 1000
+_REFERENCE = re.compile(r'"#/\$defs/(\w+)"')
+
+
+@cache
+def tools() -> list[Tool]:
+    stored = json.loads(PATH.read_bytes())
+    results = stored["results"]
+    return [
+        Tool.model_validate(tool | {"outputSchema": _standing_alone(results, tool["outputSchema"])})
+        for tool in stored["tools"]
+    ]
+
+
+async def take() -> Schema:
+    """From the tools' own code. Each kind of result is kept once, by its name."""
+    from . import stages
+
+    stages.add_to(server := MCPServer("inferlab"))
+    listed = []
+    results: dict[str, Schema] = {}
+    for tool in await server.list_tools():
+        shown = tool.model_dump(mode="json", by_alias=True, exclude_none=True)
+        inputs, outputs = shown["inputSchema"], shown["outputSchema"]
+        results |= outputs.pop("$defs") | {outputs["title"]: outputs}
+        inputs = _plain(inputs, inputs.get("$defs", {})) | {"additionalProperties": False}
+        listed.append(shown | {"inputSchema": inputs, "outputSchema": outputs["title"]})
+    return {"tools": listed, "results": dict(sorted(results.items()))}
+
+
+def _standing_alone(results: dict[str, Schema], name: str) -> Schema:
+    needed = [name]
+    for each in needed:  # which grows
+        found = dict.fromkeys(_REFERENCE.findall(json.dumps(results[each])))
+        needed += [other for other in found if other not in needed]
+    return results[name] | {"$defs": {each: results[each] for each in needed[1:]}}
+
+
+def _plain(schema: Schema, definitions: dict[str, Schema]) -> Schema:
+    """Without `$ref` or nullable unions, which some clients show to the model as plain strings."""
+    if "$ref" in schema:
+        schema = definitions[schema.pop("$ref").rpartition("/")[2]] | schema
+    schema = {key: _whole(value) for key, value in schema.items() if _tells(key, value)}
+    if "anyOf" in schema:
+        options = [_plain(o, definitions) for o in schema.pop("anyOf") if o != {"type": "null"}]
+        schema = schema | {"anyOf": options} if options[1:] else options[0] | schema
+    if "items" in schema:
+        schema["items"] = _plain(schema["items"], definitions)
+    if "properties" in schema:
+        schema["properties"] = {
+            name: _plain(each, definitions) for name, each in schema["properties"].items()
+        }
+    return schema
+
+
+def _tells(key: str, value: Any) -> bool:
+    if key == "default":
+        return value is not False and value not in (None, [], {})
+    if key in ("minimum", "exclusiveMinimum"):
+        return bool(value > 1)
+    return bool(value < FAR_MAXIMUM) if key == "maximum" else key not in UNSHOWN
+
+
+def _whole(value: Any) -> Any:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
