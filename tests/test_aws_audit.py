@@ -152,8 +152,6 @@ def test_what_can_launch_machines_is_listed(aws):
 
 
 def test_all_regions_are_read_and_one_that_is_down_is_named(aws):
-    names = ("eu-west-1", "us-east-1", "us-west-2")
-    aws.ec2_describe_regions = lambda call: {"Regions": [{"RegionName": name} for name in names]}
     volume = loose_volume(aws, "eu-west-1")
     aws.lose_reply("*", times=None, when=lambda call: call.region == "us-west-2")
     assert survey().items == []

@@ -65,8 +65,10 @@ def test_setup_makes_a_closed_footing_and_undo_removes_it(aws, config, token):
 
     assert "123456789012" in said and "ec2:RunInstances" in said and "setup budget" in said
     assert token not in said + config.read_text()
-    assert tomllib.loads(config.read_text()) == {
-        "aws": {"region": "us-east-1", "hf_token_secret": "inferlab/hf-token"}
+    assert tomllib.loads(config.read_text())["aws"] == {
+        "region": "us-east-1",
+        "regions": ["us-east-1"],
+        "hf_token_secret": "inferlab/hf-token",
     }
     ready, s3 = stand(), aws.client("s3")
     assert (ready.bucket, ready.instance_profile) == (BUCKET, ROLE)
@@ -90,7 +92,6 @@ def test_setup_makes_a_closed_footing_and_undo_removes_it(aws, config, token):
     assert setup("aws").count("already there") == 3
     assert (contents(aws), machine_may(aws)) == (made, allowed)
 
-    s3.delete_bucket_policy(Bucket=BUCKET)  # it asks for TLS, which the stand-in lacks
     s3.put_object(Bucket=BUCKET, Key="instances/a/log", Body=b"x")
     assert "1 file(s)" in setup("aws --undo", code=2)
     assert contents(aws) == made
@@ -120,7 +121,8 @@ def test_a_setup_that_stops_at_any_step_resumes(aws, token):
 
 
 def test_two_regions_share_the_role_until_the_last_is_undone(aws, config):
-    config.write_text('[aws]  # mine\nregion = "us-east-1"\nbucket = "my-files"\n')
+    mine = '[aws]  # mine\nregion = "us-east-1"\nbucket = "my-files"\n'
+    config.write_text(mine)
     aws.client("s3").create_bucket(Bucket="my-files")
     setup("aws")
     with pytest.raises(LabError, match="not set up for inferlab in eu-west-1"):
@@ -128,9 +130,10 @@ def test_two_regions_share_the_role_until_the_last_is_undone(aws, config):
 
     setup("aws --region eu-west-1")
 
-    assert config.read_text() == '[aws]  # mine\nregion = "us-east-1"\nbucket = "my-files"\n'
+    assert config.read_text() == f'{mine}regions = ["eu-west-1", "us-east-1"]\n'
     assert stand("eu-west-1").bucket == "inferlab-123456789012-eu-west-1"
     assert "kept" in setup("aws --undo --region eu-west-1")
+    assert config.read_text() == f'{mine}regions = ["us-east-1"]\n'
     assert stand().bucket == "my-files" and "my-files" in str(machine_may(aws))
     setup("aws --undo")
     assert contents(aws) == NOTHING | {"buckets": ["my-files"]}
@@ -285,5 +288,5 @@ def test_the_region_lands_in_its_table_however_that_is_written(aws, config, befo
     setup("aws")
 
     expected = tomllib.loads(before)
-    expected["aws"]["region"] = "us-east-1"
+    expected["aws"] |= {"region": "us-east-1", "regions": ["us-east-1"]}
     assert tomllib.loads(config.read_text()) == expected

@@ -2,7 +2,6 @@
 
 import json
 import time
-from datetime import datetime
 
 import pytest
 from mcp import Client
@@ -13,7 +12,7 @@ from inferlab.store.config_edit import set_in_table
 from tests.conftest import DOWNLOADS
 from tests.rig import ec2
 from tests.rig.assistant import Assistant, eventually, stdio_server
-from tests.rig.ec2 import GEMMA, ORDER, running
+from tests.rig.ec2 import GEMMA, ORDER, running, seconds
 from tests.rig.vllm_image import REPOSITORY, publish_vllm
 
 pytestmark = pytest.mark.anyio
@@ -21,6 +20,7 @@ pytestmark = pytest.mark.anyio
 TOKEN = "hf_" + "x7" * 17
 READY = ORDER | {"wait_s": 150}
 LONG = {"users": [1, 2], "requests_per_user": None, "seconds": 2, "repeats": 100, "wait_s": 0}
+T4 = {"instance": "t4"}
 S3_ACTIONS = {"ListObjectsV2": "ListBucket", "ListBuckets": "ListAllMyBuckets"}
 
 
@@ -31,10 +31,6 @@ def lab(aws, monkeypatch, closing, paced_program):
     publish_vllm(aws.docker, paced_program)
     aws.calls.clear()
     return Lab.from_environment()
-
-
-def seconds(text):
-    return datetime.fromisoformat(text).timestamp()
 
 
 async def ended(assistant):
@@ -119,6 +115,11 @@ async def test_a_g5g_gets_swap_and_a_source_build(assistant, aws, lab, paced_pro
     assert ran[0][0] == "shutdown" and any("torch_cuda_arch_list=7.5" in argv for argv in ran)
     assert ["swapon", "/opt/inferlab/cache/swap-14"] in ran
 
+    await assistant.update_instance(**T4, ttl_minutes=30)  # too short for a second build
+    newer = await assistant.refusal("deploy_model", **T4, settings={"version": "0.29.0"})
+    same = await assistant.deploy_model(**T4, settings={"version": "0.28.0"}, wait_s=0)
+    assert "This install may take 2" in newer and same.state != "failed"
+
 
 async def test_the_deadline_moves_within_the_budget_and_survives_a_reboot(assistant, aws, lab):
     box = await assistant.create_instance(**READY)
@@ -128,6 +129,19 @@ async def test_the_deadline_moves_within_the_budget_and_survives_a_reboot(assist
     assert "budget" in await assistant.refusal("update_instance", instance="t4", ttl_minutes=9000)
     later = await assistant.update_instance(instance="t4", ttl_minutes=180)
     assert later.worst_case_usd > 3 * 0.526 > box.worst_case_usd
+
+    aws.fail("GetCommandInvocation", "ExpiredToken")
+    aws.fail("GetObject", "ExpiredToken", when=lambda call: "/replies/" in call.parameters["Key"])
+    aws.fail("DeleteObject", "ExpiredToken")
+    assert "may have moved" in await assistant.refusal("update_instance", **T4, ttl_minutes=600)
+    aws.mend()
+
+    async def read_back():
+        now = await assistant.get_install_progress(**T4)
+        return "deadline_unconfirmed" not in now.codes and now
+
+    later = await eventually(read_back)
+    assert seconds(later.deadline) > time.time() + 9 * 3600 and later.worst_case_usd > 10 * 0.526
     machine.reboot()
 
     await eventually(lambda: machine.shutdown_at)
@@ -189,6 +203,10 @@ async def test_a_machine_that_cannot_fetch_the_agent_says_so_and_ends(assistant,
 
     assert box.state == "failed" and "boot script failed at" in box.error
     assert "403" in box.log_tail and "instance profile" in box.next_step
+    assert "itself 3 minutes after" in box.error and "10 minutes" not in box.error
+    assert box.next_step.endswith("Call terminate_instance, then create_instance.")
+    assert box.next_step in await assistant.refusal("deploy_model", **T4)
+    assert box.next_step in await assistant.refusal("create_instance", **READY)
     machine = aws.machines[box.terms.machine]
     await eventually(lambda: machine.shutdown_at < time.time() + 200)
 

@@ -2,6 +2,7 @@
 
 import base64
 import itertools
+import json
 import os
 import re
 import signal
@@ -9,23 +10,27 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime
 from pathlib import Path
 
 import pytest
 
-from inferlab.lab import setup
+from inferlab.cli import render
+from inferlab.lab import setup, teardown
 from inferlab.lab.keeper import Keeper
 from inferlab.lab.lab import Lab
+from inferlab.store.config_edit import set_in_table
 from tests.conftest import DOWNLOADS
 from tests.rig import ec2
-from tests.rig.ec2 import GEMMA, ORDER, Controllers, running
+from tests.rig.ec2 import GEMMA, ORDER, Controllers, age_ledger, running, seconds
 
 pytestmark = pytest.mark.anyio
 
 CREATE = ["create", "t4", "--provider", "aws", "--instance-type", "g4dn.xlarge", "--spot"]
 CREATE += ["--engine", "vllm", "--model", GEMMA, "--set", "version=0.28.0", "--detach"]
+TERMINATE = ["terminate", "t4"]
 NOTHING = "Nothing of ours is billing"
+HOUR = 3600
+BUCKET = "inferlab-123456789012-us-east-1"
 
 
 @pytest.fixture
@@ -38,10 +43,6 @@ def lab(aws, monkeypatch, closing):
 def user_data(call):
     sent = call.parameters["UserData"]
     return sent if sent.startswith("#!") else base64.b64decode(sent).decode()
-
-
-def seconds(text):
-    return datetime.fromisoformat(text).timestamp()
 
 
 async def test_with_no_budget_nothing_is_asked_of_aws(assistant, aws):
@@ -84,13 +85,16 @@ async def test_a_launch_is_closed_encrypted_tagged_and_priced(assistant, aws, la
 
     again = await assistant.create_instance(**ORDER, spot=True)
     assert again.terms.machine == box.terms.machine and len(aws.instances()) == 1
+    assert "remote machine" in box.url_note and "small_disk" not in box.codes
+    longer = await assistant.create_instance(**ORDER, spot=True, ttl_minutes=500)
+    assert longer.finding("ttl_ignored").evidence.deadline == box.deadline == longer.deadline
     assert "different spot" in await assistant.refusal("create_instance", **ORDER)
 
     ended = await assistant.terminate_instance(instance="t4")
     assert "none of its disks is left" in ended.summary and "billing" not in ended
     spending = lab.ledger.spending()
     assert (spending.reserved_usd, spending.settled_usd) == (0, ended.cost_usd)
-    assert 0.3559 / 60 < ended.cost_usd < box.worst_case_usd / 4
+    assert 0.3559 / 60 < ended.cost_usd < box.worst_case_usd / 4 and "cost_at_most" not in ended
 
 
 async def test_the_plan_for_g5g_needs_a_build_and_swap_even_with_no_account(assistant):
@@ -111,7 +115,7 @@ async def test_the_plan_for_g5g_needs_a_build_and_swap_even_with_no_account(assi
     [
         ({"ttl_minutes": 5}, "The install may take"),
         ({"ttl_minutes": 9000}, r"\$50.00 of the \$50.00 budget is left"),
-        ({"instance_type": "g4dn.xlarg"}, "Did you mean 'g4dn.xlarge'"),
+        ({"instance_type": "g4dn.xlarg"}, "The nearest are g4dn.xlarge,"),
         ({"instance_type": None}, "needs an instance_type"),
         ({"instance_type": "g6f.4xlarge"}, "GRID"),
         ({"disk_gb": 20}, "image alone takes 75 GB"),
@@ -182,7 +186,7 @@ async def test_a_full_zone_gives_way_to_the_next_cheapest(assistant, aws, lab):
 
 async def test_a_launch_with_no_answer_stays_on_the_books(assistant, aws, lab):
     aws.lose_reply("RunInstances", times=1)
-    aws.fail("RunInstances", "ExpiredToken", when=lambda _: bool(aws.instances()))
+    aws.fail("RunInstances", "ExpiredToken")
 
     refusal = await assistant.refusal("create_instance", **ORDER)
 
@@ -195,44 +199,53 @@ async def test_a_launch_with_no_answer_stays_on_the_books(assistant, aws, lab):
 
 @pytest.mark.parametrize("fault", ["kill before", "kill after", "lose reply"])
 def test_no_crash_or_lost_reply_leaks_a_machine(aws, lab, closing, fault):
-    controller = closing(Controllers())
-    count, struck = itertools.count(), []
+    controller = closing(Controllers(CREATE, TERMINATE))
+    assert controller.run("list") == 0
+    struck = {"create": [], "terminate": []}
 
-    def strike(call):
-        if due := next(count) == nth:
-            struck.append(call.operation)
-            if fault != "lose reply":
-                os.kill(controller.pid, signal.SIGKILL)
-        return due
+    def state():
+        writes = [c for c in aws.calls if not c.operation.startswith(("Get", "Describe", "List"))]
+        return len(writes), lab.ledger.live()
 
-    nth = -1
-    assert controller.run(*CREATE) == controller.run("terminate", "t4") == 0  # fills the caches
-    hooks = aws.before if fault == "kill before" else aws.after
-    for nth in itertools.count():  # noqa: B007
-        before = len(struck)
-        for command in (CREATE, ["terminate", "t4"]):
-            count = itertools.count()
-            if fault == "lose reply":
-                aws.lose_reply("*", when=strike)
-            else:
-                hooks.append(strike)
-            controller.run(*command)
-            aws.mend()
-            hooks.clear()
-            assert len(running(aws)) <= len(lab.ledger.live()) <= 1
+    def run_with_a_fault(command):
+        """At the first call that has had none. Returns whether there was such a call."""
+        count, nth = itertools.count(), len(struck[command[0]])
 
-            assert controller.run(*command) == 0
+        def strike(call):
+            if due := next(count) == nth:
+                struck[command[0]].append(call.operation)
+                if fault != "lose reply":
+                    os.kill(controller.pid, signal.SIGKILL)
+            return due
 
-            if command is CREATE:
-                (machine,), (known,) = running(aws), lab.ledger.live()
-                assert known.rental.terms["machine"] == machine["InstanceId"]
-                assert f"echo {known.deadline!r}" in user_data(aws.called("RunInstances")[-1])
+        hooks = aws.before if fault == "kill before" else aws.after
+        aws.lose_reply("*", when=strike) if fault == "lose reply" else hooks.append(strike)
+        controller.run(*command)
+        aws.mend()
+        hooks.clear()
+        return len(struck[command[0]]) > nth
+
+    def crash_and_repeat(command):
+        before = state()
+        # After a fault that has changed nothing, the run with the next fault is the repeat.
+        while (faulted := run_with_a_fault(command)) and state() == before:
+            pass
+        assert len(running(aws)) <= len(lab.ledger.live()) <= 1
+        assert controller.run(*command) == 0
+        return faulted
+
+    machines, faulted = 1, True
+    while faulted:
+        machines, faulted = machines + 1, crash_and_repeat(CREATE)
+        (machine,), (known,) = running(aws), lab.ledger.live()
+        assert known.rental.terms["machine"] == machine["InstanceId"]
+        assert f"echo {known.deadline!r}" in user_data(aws.called("RunInstances")[-1])
+        faulted |= crash_and_repeat(TERMINATE)
         assert running(aws) == [] == lab.ledger.live()
-        if len(struck) == before:
-            break
 
-    assert {"RunInstances", "PutObject", "TerminateInstances", "DescribeVolumes"} <= {*struck}
-    assert len(aws.instances()) == nth + 2 and lab.ledger.spending().reserved_usd == 0
+    assert {"GetParameter", "PutObject", "RunInstances", "GetConsoleOutput"} <= {*struck["create"]}
+    assert {"SendCommand", "TerminateInstances", "DescribeVolumes"} <= {*struck["terminate"]}
+    assert len(aws.instances()) == machines and lab.ledger.spending().reserved_usd == 0
 
 
 def test_two_callers_cannot_both_take_the_last_of_the_budget(aws, lab):
@@ -299,3 +312,208 @@ async def test_the_keeper_ends_a_machine_that_missed_its_deadline(assistant, aws
 
     assert running(aws) == []
     assert "deadline" in (await assistant.get_install_progress(instance="t4")).next_step
+
+
+async def test_a_machine_in_a_second_region_is_found_when_the_ledger_is_lost(assistant, aws, lab):
+    setup.set_up_aws(lab, "us-west-2")
+    await assistant.create_instance(**ORDER, region="us-west-2")
+    (lab.home / "ledger.sqlite").unlink()
+
+    (item,) = (await assistant.audit_billables())["items"]
+    aws.fail("DescribeInstances", "AuthFailure", 401, when=lambda call: call.region == "us-west-2")
+    refusal = await assistant.refusal("terminate_instance", instance="t4")
+    aws.mend()
+    await assistant.terminate_instance(instance="t4")
+
+    assert (item.instance, item.region) == ("t4", "us-west-2")
+    assert "Not searched in AWS us-west-2: AWS rejects" in refusal
+    assert (await assistant.audit_billables()).status == "clean"
+
+
+async def test_nothing_is_launched_where_a_plain_audit_would_not_look(assistant, aws, lab):
+    setup.set_up_aws(lab, "us-west-2")
+    set_in_table(lab.config.path, "aws", "regions", None)  # as on a second laptop
+
+    refusal = await assistant.refusal("create_instance", **ORDER, region="us-west-2")
+
+    assert "inferlab setup aws --region us-west-2" in refusal and not aws.called("RunInstances")
+
+
+async def test_an_ended_row_does_not_hide_a_live_machine_of_its_name(assistant, aws, lab):
+    await assistant.create_instance(**ORDER)
+    (lab.home / "ledger.sqlite").unlink()
+    await assistant.create_instance(**ORDER)
+    await assistant.terminate_instance(instance="t4")
+
+    teardown.end(lab, lab.instance("t4"), "The keeper came late.")
+    assert len(running(aws)) == 1
+    aws.fail("DescribeInstances", "UnauthorizedOperation", 403)
+    blind = await assistant.terminate_instance(instance="t4")
+    aws.mend()
+    stray = await assistant.terminate_instance(instance="t4")
+
+    assert "Not searched in AWS" in blind.summary
+    assert "found by its tags" in stray.summary and running(aws) == []
+
+
+async def test_force_with_another_account_s_credentials_hides_nothing(assistant, aws, lab):
+    box = await assistant.create_instance(**ORDER)
+    aws.sts_get_caller_identity = lambda call: {"Account": "999999999999"}
+    aws.ec2_describe_volumes = lambda call: {"Volumes": []}
+    aws.s3_list_buckets = lambda call: {"Buckets": []}
+    aws.forget_machines()
+
+    audits = [await assistant.audit_billables()]
+    forced = await assistant.terminate_instance(instance="t4", force=True)
+    audits.append(await assistant.audit_billables())
+    (row,) = (await assistant.list_instances()).instances
+
+    for audit in audits:
+        assert audit.status == "unknown" and "account 123456789012, where t4" in audit.notes[0]
+    assert (forced.state, forced.cost_usd, forced.billing.instances) == ("failed", None, ["t4"])
+    assert row.state == "failed" and "not confirmed" in row.error and row.cost_at_most
+    assert lab.ledger.spending().reserved_usd == box.worst_case_usd
+
+    del aws.sts_get_caller_identity, aws.ec2_describe_instances, aws.ec2_describe_volumes
+    keeper, instance = Keeper(lab), lab.instance("t4")
+    for in_s in (0, 11):
+        keeper.tend(instance, time.time() + in_s)
+
+    spending = lab.ledger.spending()
+    assert running(aws) == [] and lab.billing() is None and spending.reserved_usd == 0
+    assert 0.526 / 60 < spending.settled_usd < box.worst_case_usd / 4
+
+
+async def test_an_update_that_never_left_is_rolled_back(assistant, aws, lab):
+    box = await assistant.create_instance(**ORDER)  # which never registers with SSM
+
+    unregistered = await assistant.refusal("update_instance", instance="t4", ttl_minutes=5000)
+    aws.fail("PutObject", "AccessDenied", 403)
+    denied = await assistant.refusal("update_instance", instance="t4", ttl_minutes=5000)
+    after = await assistant.get_install_progress(instance="t4", wait_s=0)
+
+    assert "The deadline was not moved" in unregistered and "was not moved" in denied
+    assert after.deadline == box.deadline and "deadline_unconfirmed" not in after.codes
+    assert lab.ledger.spending().reserved_usd == pytest.approx(box.worst_case_usd, abs=0.002)
+
+
+def leave_heartbeat(aws, instance):
+    heartbeat = json.dumps({"deadline": instance.deadline})
+    aws.client("s3").put_object(Bucket=BUCKET, Key=f"{instance.folder}/heartbeat", Body=heartbeat)
+
+
+async def test_an_update_in_doubt_is_held_until_it_can_no_longer_arrive(assistant, aws, lab):
+    box = await assistant.create_instance(**ORDER)
+    aws.lose_reply("SendCommand")  # and botocore's second try is refused
+
+    refusal = await assistant.refusal("update_instance", instance="t4", ttl_minutes=600)
+    leave_heartbeat(aws, lab.instance("t4"))
+    listed, keeper = await assistant.list_instances(), Keeper(lab)
+    for now in (time.time(), seconds(box.deadline) + HOUR):
+        keeper.tend(lab.instance("t4"), now)
+
+    assert "may have moved" in refusal and listed.codes == ["deadline_unconfirmed"]
+    assert lab.ledger.spending().reserved_usd > 10 * 0.526 and len(running(aws)) == 1
+    leave_heartbeat(aws, age_ledger(lab, 200))
+    assert (await assistant.list_instances()).codes == []
+    assert lab.ledger.spending().reserved_usd == pytest.approx(box.worst_case_usd, abs=0.002)
+
+
+async def test_a_late_retry_gets_its_whole_lifetime_and_pays_from_its_launch(assistant, aws, lab):
+    aws.fail("RunInstances", "InternalError", 500, times=1)
+    aws.fail("RunInstances", "ExpiredToken")
+    assert "may have started" in await assistant.refusal("create_instance", **ORDER)
+    aws.mend()
+
+    early = await assistant.refusal("create_instance", **ORDER, ttl_minutes=120)
+    age_ledger(lab, 70 * 60)
+    box = await assistant.create_instance(**ORDER, ttl_minutes=120)
+    ended = await assistant.terminate_instance(instance="t4")
+
+    assert "may still appear" in early and "Repeat this call in" in early
+    assert seconds(box.deadline) - time.time() > 110 * 60 and len(aws.instances()) == 1
+    assert f"echo {seconds(box.deadline):.0f}" in user_data(aws.called("RunInstances")[-1])
+    assert lab.ledger.spending().committed_usd == ended.cost_usd < 0.526 / 6
+
+
+async def test_a_request_that_is_sent_again_is_charged_from_the_launch(assistant, aws, lab):
+    aws.fail("RunInstances", "InternalError", 500, times=1)
+    aws.fail("RunInstances", "ExpiredToken")
+    await assistant.refusal("create_instance", **ORDER)
+    aws.mend()
+    instance = lab.instance("t4")
+    instance.created_at -= HOUR  # of retries, each a moment after the last
+    lab.ledger.update_instance(instance)
+
+    box = await assistant.create_instance(**ORDER)
+
+    assert box.cost_usd < 0.526 / 6 and lab.instance("t4").id == instance.id
+
+
+@pytest.mark.parametrize(
+    ("ec2_says", "heard_h_ago", "billed_h"),
+    [
+        ("when", 10, 2),
+        ("no time", 10, 1 + 2.5 / 60),
+        ("no time", None, 11),
+        ("nothing", 10, 1 + 2.5 / 60),
+        ("nothing", None, 12 + 2 / 60),
+    ],
+)
+async def test_a_cost_that_ec2_no_longer_tells_is_given_as_a_bound(
+    assistant, aws, lab, capsys, ec2_says, heard_h_ago, billed_h
+):
+    box = await assistant.create_instance(**ORDER, spot=True, ttl_minutes=12 * 60)
+    age_h = 20 if billed_h > 12 else 11
+    aws.reclaim(box.terms.machine)
+    aws.age(box.terms.machine, age_h * HOUR, 9 * HOUR if ec2_says == "when" else None)
+    if heard_h_ago:
+        leave_heartbeat(aws, lab.instance("t4"))
+        aws.age_files(BUCKET, heard_h_ago * HOUR)
+    if ec2_says == "nothing":
+        aws.forget_machines()
+    age_ledger(lab, age_h * HOUR)
+
+    after = await assistant.get_install_progress(instance="t4")
+    render.body(teardown.terminate(lab, "t4"))
+
+    assert after.cost_usd == pytest.approx(box.billing.usd_per_hour * billed_h, rel=0.01)
+    assert lab.ledger.spending().committed_usd == after.cost_usd
+    said = " ".join(capsys.readouterr().out.split())
+    assert after.get("cost_at_most", False) == ("cost at most $" in said) == (ec2_says != "when")
+
+
+async def test_a_stopped_machine_is_charged_for_its_disk_alone(assistant, aws, lab):
+    box = await assistant.create_instance(**ORDER, ttl_minutes=60 * 50)
+    aws.client("ec2").stop_instances(InstanceIds=[box.terms.machine])
+    aws.age(box.terms.machine, 48 * HOUR, 47 * HOUR)
+    aws.age_files(BUCKET, 47 * HOUR)
+    age_ledger(lab, 48 * HOUR)
+    running_usd, disk_usd = box.billing.usd_per_hour, box.terms.disk_gb * 0.08 / 730
+
+    stopped = await assistant.get_install_progress(instance="t4")
+    refusal = await assistant.refusal("deploy_model", instance="t4")
+
+    assert stopped.cost_usd == pytest.approx(running_usd + 47 * disk_usd, rel=0.01)
+    assert stopped.cost_at_most and stopped.billing.usd_per_hour == round(disk_usd, 6)
+    assert "It was stopped" in stopped.error and "if this computer is on" in stopped.error
+    assert stopped.next_step == "Call terminate_instance, then create_instance."
+    assert stopped.next_step in refusal
+
+    aws.client("ec2").start_instances(InstanceIds=[box.terms.machine])
+    aws.age(box.terms.machine, 2 * HOUR)
+    ended = await assistant.terminate_instance(instance="t4")
+
+    assert ended.cost_usd == pytest.approx(3 * running_usd + 45 * disk_usd, rel=0.01)
+
+
+async def test_a_small_disk_is_warned_of_and_a_late_deploy_refused(assistant, aws, lab):
+    box = await assistant.create_instance(**ORDER, disk_gb=80, ttl_minutes=20)
+    age_ledger(lab, 15 * 60)
+
+    other = {"instance": "t4", "settings": {"version": "0.29.0"}}
+    refusal = await assistant.refusal("deploy_model", **other)
+
+    assert box.finding("small_disk").evidence.estimate_gb > 75 + 35 + 2 * 10
+    assert f"may take {box.terms.install_minutes - 3:g} minutes" in refusal
+    assert "update_instance" in refusal and not aws.called("SendCommand")

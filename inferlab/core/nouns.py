@@ -64,6 +64,7 @@ class Observed(Value):
     slots: int | None = None
     context: int | None = None
     kv_dtype: str | None = optional()
+    quantisation: str | None = optional()
     vector_instructions: list[str] | None = optional()
 
     def over(self, other: "Observed") -> "Observed":
@@ -144,10 +145,13 @@ class Rental(Value):
     terms: dict[str, Any] = {}  # what the provider made of it, for the user to see
     launch: dict[str, Any] = {}  # the provider's own notes
     launched: bool = False  # the cloud has confirmed it
-    # A service is charged as if its most copies had run all the time.
-    copies: int = 1
-    copies_since: float | None = None
+    ending: str | None = None  # why it was told to end, while that is not confirmed
+    began_at: float | None = None  # billing, by the cloud's word
+    copies: int = 1  # a service is charged as if its most copies had run all the time
+    stopped_usd_per_hour: float | None = None  # in all, while a machine is stopped
+    rate_since: float | None = None  # when either of those last changed
     earlier_usd: float = 0.0  # before that
+    cost_at_most: bool = False  # the cloud does not say for how long it really billed
 
 
 class Instance(Value):
@@ -156,11 +160,13 @@ class Instance(Value):
     provider: str
     created_at: float
     deadline: float | None  # None for a server that is not ours
+    pending_deadlines: list[float] = []  # asked for, in this order, and not yet read back
+    pending_since: float = 0.0  # when the last of them was
     host: str | None = None  # for provider ssh
     usd_per_hour: float | None = None
     ended_at: float | None = None
     end_reason: str | None = None
-    forgotten: bool = False  # ended in the ledger, with no word from its host
+    forgotten: bool = False  # ended in the ledger, with no word from its host. Never a rental
     instance_type: str | None = None  # these four in a cloud only
     region: str | None = None
     spot: bool = False
@@ -174,7 +180,19 @@ class Instance(Value):
     @property
     def all_in_usd_per_hour(self) -> float:
         price, rental = self.usd_per_hour or 0.0, self.rental
+        if rental and rental.stopped_usd_per_hour is not None:
+            return rental.stopped_usd_per_hour
         return (price + rental.extra_usd_per_hour) * rental.copies if rental else price
+
+    @property
+    def rate_since(self) -> float:
+        rental = self.rental
+        return (rental and (rental.rate_since or rental.began_at)) or self.created_at
+
+    @property
+    def latest_deadline(self) -> float:
+        """Of those that may be in force."""
+        return max([self.deadline or 0.0, *self.pending_deadlines])
 
     @property
     def order(self) -> Order:
@@ -187,18 +205,40 @@ class Instance(Value):
         """So far. A cloud bills a machine for a minute at least."""
         if self.usd_per_hour is None or self.deadline is None:
             return None
-        until, since, earlier_usd = self.ended_at or time.time(), self.created_at, 0.0
+        until, earlier_usd = self.ended_at or time.time(), 0.0
         if rental := self.rental:
             if self.ended_at and not rental.launched:
                 return 0.0
-            until = max(until, since + 60)
-            since, earlier_usd = rental.copies_since or since, rental.earlier_usd
-        return round(earlier_usd + self.all_in_usd_per_hour * max(0, until - since) / 3600, 6)
+            until = max(until, (rental.began_at or self.created_at) + 60)
+            earlier_usd = rental.earlier_usd
+        return round(earlier_usd + self._usd_at_this_rate(until), 6)
+
+    @property
+    def cost_at_most(self) -> bool:
+        """Whether the cost is only an upper bound."""
+        if (rental := self.rental) is None:
+            return False
+        unconfirmed = self.ended_at is None and bool(rental.ending or not rental.launched)
+        return rental.cost_at_most or unconfirmed
+
+    def was_given(self, ttl_minutes: float | None) -> bool:
+        """Whether this is its lifetime. None is any."""
+        lifetime_s = (self.deadline or 0.0) - self.created_at
+        return ttl_minutes is None or abs(lifetime_s - ttl_minutes * 60) < 1
+
+    def close_rate(self, at: float) -> None:
+        """Add up what it has cost until `at`, when its hourly rate changes."""
+        assert self.rental
+        self.rental.earlier_usd += self._usd_at_this_rate(at)
+        self.rental.rate_since = max(at, self.rate_since)
+
+    def _usd_at_this_rate(self, until: float) -> float:
+        return self.all_in_usd_per_hour * max(0, until - self.rate_since) / 3600
 
     def end(self, reason: str, at: float | None = None) -> None:
-        """One whose end was never confirmed is charged its whole reservation."""
         self.ended_at, self.end_reason = at or time.time(), reason
-        if self.rental and not self.forgotten:
+        self.pending_deadlines = []
+        if self.rental:
             self.rental.spent_usd = self.cost_usd
 
     def folder_of(self, deployment: Deployment) -> str:
@@ -215,6 +255,7 @@ class Run(Value):
     deployment: Deployment
     workload: dict[str, Any]
     load_host: dict[str, Any]  # the machine that sent the requests
+    max_instances: int | None = optional()  # during a scale-out test
     findings: list[Finding] = []
 
     @property

@@ -5,14 +5,32 @@ import time
 from inferlab.agent.commands import SetDeadline, Start, Stop, WhoHolds
 from inferlab.core.errors import LabError
 from inferlab.core.limits import MAX_TTL_MINUTES
-from inferlab.core.nouns import Deployment, Instance, check_name, check_price, new_id, one_of_each
+from inferlab.core.nouns import (
+    Finding,
+    Instance,
+    as_time,
+    check_name,
+    check_price,
+    new_id,
+    one_of_each,
+)
 from inferlab.core.orders import Order
 from inferlab.core.results import InstanceList, InstanceResult, Logs
 from inferlab.core.settings import Settings
 from inferlab.hosts.host import UnreachableError
+from inferlab.lab import deadlines
 from inferlab.lab.jobs import JobView, host_unreachable
 from inferlab.lab.lab import ENDPOINT, Lab
-from inferlab.lab.snapshots import Snapshot, details, last_lines, look, read_log, row, save_output
+from inferlab.lab.snapshots import (
+    Snapshot,
+    details,
+    last_lines,
+    look,
+    read_log,
+    require_usable,
+    row,
+    save_output,
+)
 from inferlab.lab.waiting import Wait
 from inferlab.providers.cloud import Contained
 
@@ -41,7 +59,7 @@ def create(
     check_price(usd_per_hour)
     order = order or Order()
     provider = lab.provider_for(provider, host, order, usd_per_hour)
-    deadline = _deadline(DEFAULT_TTL_MINUTES if ttl_minutes is None else ttl_minutes)
+    lifetime_s = _lifetime_s(DEFAULT_TTL_MINUTES if ttl_minutes is None else ttl_minutes)
     with lab.changing(name):
         if existing := live_snapshot(lab, name):
             instance, current = existing.instance, existing.deployment
@@ -56,29 +74,33 @@ def create(
             )
             if existing.unreachable:
                 raise existing.unreachable
-            if instance.rental and not instance.rental.launched:
+            if instance.rental and not (instance.rental.launched or instance.rental.ending):
                 from inferlab.lab import rentals
 
-                rentals.resume(lab, instance, current)
+                existing = existing if rentals.resume(lab, instance, current, ttl_minutes) else None
             elif existing.state == "failed" or existing.status is None:
-                _start(lab, instance, current, engine, model, settings, skip_fit_check)
-        elif provider in lab.clouds:
+                _start(lab, instance, existing, engine, model, settings, skip_fit_check)
+        if existing is None and provider in lab.clouds:
             from inferlab.lab import cloud_plans, rentals
 
             ask = cloud_plans.Ask(provider, order, engine, model, settings)
             rentals.rent(lab, name, ask, ttl_minutes, skip_fit_check)
-        else:
+        elif existing is None:
+            now = time.time()
             instance = Instance(
                 id=new_id(),
                 name=name,
                 provider=provider,
-                created_at=time.time(),
-                deadline=deadline,
+                created_at=now,
+                deadline=now + lifetime_s,
                 host=host,
                 usd_per_hour=usd_per_hour,
             )
             _start(lab, instance, None, engine, model, settings, skip_fit_check)
-    return progress(lab, wait, name)
+    result = progress(lab, wait, name)
+    if existing and not existing.instance.was_given(ttl_minutes):
+        result.findings.append(_ttl_ignored(existing.instance))
+    return result
 
 
 def deploy(
@@ -102,12 +124,12 @@ def deploy(
                 settings = Settings(slots=settings.slots, context=settings.context)
         unchanged = (engine, model, settings) == (current.engine, current.model, current.settings)
         if not unchanged or snapshot.state == "failed":
-            _start(lab, snapshot.instance, current, engine, model, settings, skip_fit_check)
+            _start(lab, snapshot.instance, snapshot, engine, model, settings, skip_fit_check)
     return progress(lab, wait, name)
 
 
 def progress(lab: Lab, wait: Wait, name: str) -> InstanceResult:
-    snapshot = look(lab, lab.instance(name))
+    snapshot = look(lab, deadlines.read_back(lab, lab.instance(name)))
     if snapshot.state == "installing":
         wait.while_running(JobView(lab, snapshot.instance, snapshot.folder).status)
         with lab.changing(name):  # or a teardown under way would read as a failure
@@ -126,33 +148,35 @@ def update(
 
     if (ttl_minutes, min_instances, max_instances) == (None, None, None):
         raise LabError("There is nothing to change.", "Give ttl_minutes, or a service's scaling.")
-    deadline = None if ttl_minutes is None else _deadline(ttl_minutes)
+    deadline = None if ttl_minutes is None else time.time() + _lifetime_s(ttl_minutes)
     with lab.changing(name):
-        instance = _ours(lab, name).instance
+        snapshot = _ours(lab, name)
+        instance = snapshot.instance
+        require_usable(snapshot)
+        if snapshot.unreachable and not instance.rental:
+            raise snapshot.unreachable
         if (min_instances, max_instances) != (None, None):
             now = instance.rental.terms if instance.rental else {}
             least = now.get("min_instances", 0) if min_instances is None else min_instances
             most = now.get("max_instances", 1) if max_instances is None else max_instances
             rentals.rescale(lab, instance, least, most)
-        if deadline and instance.rental:
-            rentals.move_deadline(lab, instance, deadline)
-        elif deadline:
-            left_s = lab.host(instance).ask(SetDeadline(instance.folder, deadline - time.time()))
-            instance.deadline = time.time() + left_s
-            lab.ledger.update_instance(instance)
+        if deadline:
+            deadlines.move(lab, instance, deadline)
     return details(lab, look(lab, instance))
 
 
 def list_all(lab: Lab, include_terminated: bool = False) -> InstanceList:
-    snapshots = [look(lab, instance) for instance in lab.ledger.live()]
+    snapshots = [look(lab, deadlines.read_back(lab, each)) for each in lab.ledger.live()]
     snapshots = [snapshot for snapshot in snapshots if snapshot.state != "terminated"]
     ended = lab.ledger.ended() if include_terminated else []
     shown = ended[: max(0, MOST_LISTED - len(snapshots))]
     snapshots += [look(lab, instance) for instance in shown]
+    unreachable = [host_unreachable(s.unreachable) for s in snapshots if s.unreachable]
+    doubts = [finding for s in snapshots for finding in deadlines.findings(s.instance)]
     return InstanceList(
         instances=list(map(row, snapshots)),
         left_off=len(ended) - len(shown),
-        findings=one_of_each(host_unreachable(s.unreachable) for s in snapshots if s.unreachable),
+        findings=one_of_each([*unreachable, *doubts]),
     )
 
 
@@ -188,6 +212,15 @@ def refuse_other_settings(name: str, **asked_and_existing: tuple[object, object]
         )
 
 
+def _ttl_ignored(instance: Instance) -> Finding:
+    return Finding(
+        code="ttl_ignored",
+        summary=f"{instance.name!r} already existed, and keeps the deadline that it had.",
+        evidence={"deadline": as_time(instance.deadline or 0.0)},
+        next_step="Move it with update_instance.",
+    )
+
+
 def _terms(
     instance: Instance, order: Order, usd_per_hour: float | None
 ) -> dict[str, tuple[object, object]]:
@@ -200,7 +233,7 @@ def _terms(
 def _start(
     lab: Lab,
     instance: Instance,
-    replaced: Deployment | None,
+    replaced: Snapshot | None,
     engine: str,
     model: str,
     settings: Settings,
@@ -209,12 +242,13 @@ def _start(
     from inferlab.lab import plans, rentals  # slow to load, and a sweep has no use for them
 
     host, asked = lab.host(instance), (engine, model, settings, skip_fit_check)
-    if instance.rental:
-        deployment, work = rentals.compile_for(lab, instance, *asked)
+    if replaced and instance.rental:
+        require_usable(replaced)
+        deployment, work = rentals.compile_change(lab, replaced, *asked)
     else:
         compiled = plans.checked(lab, host, instance.name, *asked)
         deployment, work = compiled.deployment, compiled.job
-    old_folder = instance.folder_of(replaced) if replaced else None
+    old_folder = replaced.folder if replaced else None
     if (holder := host.ask(WhoHolds())) and holder.folder != old_folder:
         raise holder.refusal()
     if old_folder:
@@ -227,7 +261,7 @@ def _start(
     lab.ledger.add(instance, deployment)
     try:
         if not instance.rental:  # which has had its deadline since it booted
-            host.ask(SetDeadline(instance.folder, (instance.deadline or 0.0) - time.time()))
+            host.ask(SetDeadline(instance.folder, instance.latest_deadline - time.time()))
         host.ask(Start(instance.folder_of(deployment), work))
     except UnreachableError:
         raise  # it may have started, so the row stays
@@ -248,10 +282,10 @@ def _ours(lab: Lab, name: str) -> Snapshot:
     return snapshot
 
 
-def _deadline(ttl_minutes: float) -> float:
+def _lifetime_s(ttl_minutes: float) -> float:
     if not 0 < ttl_minutes <= MAX_TTL_MINUTES:
         raise LabError(
             f"ttl_minutes must be above 0 and at most {MAX_TTL_MINUTES:g}.",
             "A deadline can be moved later with update_instance.",
         )
-    return time.time() + ttl_minutes * 60
+    return ttl_minutes * 60

@@ -7,6 +7,7 @@ import logging
 import time
 
 from inferlab.agent.folder import JobFolder
+from inferlab.core.errors import LabError
 from inferlab.core.nouns import AT_DEADLINE, Instance
 from inferlab.lab import worker
 from inferlab.lab.lab import Lab
@@ -35,28 +36,40 @@ class Keeper:
                 needed_at = time.time()
                 try:
                     self.tend(instance, needed_at)
-                except Exception:  # the next round tries again, and the others still need it
+                except LabError as error:  # the next round tries again
+                    logging.warning("%s could not be tended: %s", instance.name, error)
+                except Exception:  # the others still need tending
                     logging.exception("%s could not be tended", instance.name)
             time.sleep(LEDGER_EVERY_S)
 
     def tend(self, instance: Instance, now: float) -> None:
-        from inferlab.lab import snapshots, teardown
+        from inferlab.lab import deadlines, snapshots, teardown
 
-        cloud = self._lab.cloud(instance.provider)
-        overdue = now >= (instance.deadline or 0) + cloud.ends_itself * cloud.overrun_s / 2
+        lab = self._lab
         since_s = now - self._looked_at.setdefault(instance.id, now)
-        if since_s < (RETRY_S if overdue else CLOUD_EVERY_S):
+        if since_s < (RETRY_S if self._why_due(instance, now) else CLOUD_EVERY_S):
             return
         self._looked_at[instance.id] = now
-        snapshot = snapshots.look(self._lab, instance)
-        if snapshot.state == "terminated":
+        instance = deadlines.read_back(lab, instance)
+        state = snapshots.look(lab, instance).state
+        if state == "terminated":
             return
-        if overdue:
-            teardown.terminate(self._lab, instance.name, reason=AT_DEADLINE)
-        elif snapshot.state != "failed":
+        if state != "failed":
             self._failed_at.pop(instance.id, None)
-        elif now - self._failed_at.setdefault(instance.id, now) >= cloud.grace_s:
-            teardown.terminate(self._lab, instance.name, reason="It was ended: it had no engine.")
+        failed_s = now - self._failed_at.setdefault(instance.id, now) if state == "failed" else 0
+        if reason := self._why_due(instance, now):
+            teardown.end(lab, instance, reason)
+        elif failed_s >= lab.cloud(instance.provider).grace_s:
+            teardown.end(lab, instance, "It was ended: it had no engine.")
+        elif lab.services(instance):
+            from inferlab.lab import scale_out  # slow to load
+
+            scale_out.settle(lab, instance)
+
+    def _why_due(self, instance: Instance, now: float) -> str | None:
+        cloud = self._lab.cloud(instance.provider)
+        overdue = now >= instance.latest_deadline + cloud.ends_itself * cloud.overrun_s / 2
+        return (instance.rental and instance.rental.ending) or (AT_DEADLINE if overdue else None)
 
 
 def _rented(lab: Lab) -> list[Instance]:

@@ -140,12 +140,16 @@ class Lab:
     def billing(self) -> Billing | None:
         now = time.time()
         priced = [
-            (instance.name, instance.all_in_usd_per_hour, instance.deadline)
+            (
+                instance.name,
+                instance.all_in_usd_per_hour,
+                min([instance.deadline, *instance.pending_deadlines]),
+            )
             for instance in self.ledger.live()
             # In a cloud, it counts until its end has been confirmed.
             if instance.usd_per_hour
             and instance.deadline
-            and (instance.rental or instance.deadline > now)
+            and (instance.rental or instance.latest_deadline > now)
         ]
         if not priced:
             return None
@@ -157,10 +161,10 @@ class Lab:
         )
 
     @contextmanager
-    def changing(self, name: str) -> Iterator[None]:
+    def changing(self, name: str, patience_s: float = NAME_PATIENCE_S) -> Iterator[None]:
         """One change at a time to the instance of this name, across all servers and CLIs."""
         digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:16]
-        lock = acquire(self.home / "locks" / digest, NAME_PATIENCE_S)
+        lock = acquire(self.home / "locks" / digest, patience_s)
         if lock is None:
             raise LabError(f"Another call is still changing {name!r}.", "Try again shortly.")
         try:

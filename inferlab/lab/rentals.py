@@ -3,15 +3,18 @@
 import time
 
 from inferlab.core.errors import LabError
-from inferlab.core.nouns import Deployment, Instance, Rental, new_id
+from inferlab.core.nouns import Deployment, Finding, Instance, Rental, new_id
 from inferlab.core.orders import Order
 from inferlab.core.settings import Settings
 from inferlab.hosts.host import UnreachableError
 from inferlab.lab import budget, cloud_plans, keeper
-from inferlab.lab.cloud_plans import Ask
+from inferlab.lab.cloud_plans import Ask, Outline
 from inferlab.lab.lab import Lab
-from inferlab.lab.snapshots import look
+from inferlab.lab.snapshots import Snapshot, look
 from inferlab.providers.cloud import Contained, NotLaunchedError, Work
+
+MAY_APPEAR_S = 120.0  # after a launch that was never answered
+_AFTER_THE_ENGINE_IS_INSTALLED = {"download model", "start engine"}
 
 
 def rent(lab: Lab, name: str, ask: Ask, ttl_minutes: float | None, skip_fit_check: bool) -> None:
@@ -28,6 +31,7 @@ def rent(lab: Lab, name: str, ask: Ask, ttl_minutes: float | None, skip_fit_chec
         )
     quote = cloud.quote(order, kind, found.needs)
     deployment, work = cloud_plans.checked(lab, found, name, skip_fit_check)
+    deployment.findings += _small_disk(lab, found, order.disk_gb)
     _settle_the_overdue(lab)
     now, lifetime_s = time.time(), lifetime_minutes * 60
     instance = Instance(
@@ -49,6 +53,7 @@ def rent(lab: Lab, name: str, ask: Ask, ttl_minutes: float | None, skip_fit_chec
             terms=quote.terms | {"install_minutes": found.install_minutes},
             launch=quote.notes,
             copies=order.max_instances,
+            cost_at_most=ask.provider in lab.autoscalers,
         ),
     )
     with budget.reserving(lab) as budget_usd:
@@ -56,28 +61,49 @@ def rent(lab: Lab, name: str, ask: Ask, ttl_minutes: float | None, skip_fit_chec
     _launch(lab, instance, deployment, work)
 
 
-def resume(lab: Lab, instance: Instance, deployment: Deployment) -> None:
-    """Finish a launch that was cut short."""
+def resume(lab: Lab, instance: Instance, deployment: Deployment, ttl_minutes: float | None) -> bool:
+    """Finish a launch that was cut short. One that has made nothing, and no longer can, is dropped
+    with its stale price and deadline; then the answer is False."""
     budget.require(lab)
-    asked = (deployment.engine, deployment.model, deployment.settings or Settings())
-    _, work = compile_for(lab, instance, *asked, skip_fit_check=True, identity=deployment.id)
+    cloud, rental = lab.cloud(instance.provider), instance.rental
+    assert rental and instance.deadline
+    if (missing_for_s := cloud.sight(instance).missing_for_s) is not None:
+        if missing_for_s > MAY_APPEAR_S:
+            _drop(lab, instance, deployment)
+            return False
+        # A request that is in doubt can only be sent again as it was.
+        left_s = instance.deadline - time.time()
+        too_late = left_s + MAY_APPEAR_S < rental.terms["install_minutes"] * 60
+        if too_late or not instance.was_given(ttl_minutes):
+            raise LabError(
+                f"An earlier launch of {instance.name!r} was never answered and may still appear. "
+                f"It has {max(0, left_s) / 60:.0f} minutes left, and cannot be given others yet.",
+                f"Repeat this call in {MAY_APPEAR_S - missing_for_s + 1:.0f} seconds.",
+            )
+    settings = deployment.settings or Settings()
+    found = _outline(lab, instance, deployment.engine, deployment.model, settings)
+    _, work = cloud_plans.checked(lab, found, instance.name, True, deployment.id)
     _launch(lab, instance, deployment, work)
+    return True
 
 
-def compile_for(
-    lab: Lab,
-    instance: Instance,
-    engine: str,
-    model: str,
-    settings: Settings,
-    skip_fit_check: bool,
-    identity: str | None = None,
+def compile_change(
+    lab: Lab, current: Snapshot, engine: str, model: str, settings: Settings, skip_fit_check: bool
 ) -> tuple[Deployment, Work]:
-    kind = lab.cloud(instance.provider).machine_type(instance.instance_type or "", instance.region)
-    found = cloud_plans.outline(
-        lab, Ask(instance.provider, instance.order, engine, model, settings), kind
-    )
-    return cloud_plans.checked(lab, found, instance.name, skip_fit_check, identity)
+    """Another deployment for an instance that exists."""
+    instance = current.instance
+    assert instance.rental
+    found = _outline(lab, instance, engine, model, settings)
+    deployment, work = cloud_plans.checked(lab, found, instance.name, skip_fit_check)
+    minutes = _redeploy_minutes(lab, current, found)
+    if (left_minutes := (instance.latest_deadline - time.time()) / 60) < minutes:
+        raise LabError(
+            f"This install may take {minutes:g} minutes, and {instance.name!r} has "
+            f"{max(0, left_minutes):.0f} left. Nothing was changed.",
+            f"First move its deadline, with update_instance and ttl_minutes above {minutes:g}.",
+        )
+    deployment.findings += _small_disk(lab, found, instance.rental.terms.get("disk_gb"))
+    return deployment, work
 
 
 def roll_out(lab: Lab, instance: Instance, deployment: Deployment, work: Contained) -> None:
@@ -92,17 +118,6 @@ def roll_out(lab: Lab, instance: Instance, deployment: Deployment, work: Contain
     lab.ledger.update_instance(instance)
 
 
-def move_deadline(lab: Lab, instance: Instance, deadline: float) -> None:
-    """The reservation covers the later of the two until the move has been read back."""
-    _reserve(lab, instance, max(deadline, instance.deadline or 0))
-    try:
-        instance.deadline = lab.cloud(instance.provider).move_deadline(instance, deadline)
-    except LabError:
-        lab.ledger.update_instance(instance)  # with what the provider has noted
-        raise
-    _reserve(lab, instance, instance.deadline)
-
-
 def rescale(lab: Lab, instance: Instance, min_instances: int, max_instances: int) -> None:
     """The reservation covers the larger maximum until the change has been read back."""
     autoscaler, rental = lab.services(instance), instance.rental
@@ -113,20 +128,19 @@ def rescale(lab: Lab, instance: Instance, min_instances: int, max_instances: int
     autoscaler.check_minimum(min_instances)
 
     def cover(copies: int) -> None:
-        now = time.time()
-        hours = (now - (rental.copies_since or instance.created_at)) / 3600
-        rental.earlier_usd += instance.all_in_usd_per_hour * hours
-        rental.copies, rental.copies_since = copies, now
+        instance.close_rate(time.time())
+        rental.copies = copies
         rental.most_usd_per_hour = instance.all_in_usd_per_hour
-        _reserve(lab, instance, instance.deadline or now)
+        reserve(lab, instance)
 
     terms, copies = dict(rental.terms), rental.copies
     cover(max(max_instances, copies))
     rental.terms |= wanted
     try:
         autoscaler.scale(instance)
-    except UnreachableError:
-        raise  # it may have been changed
+    except UnreachableError as error:
+        doubt = f"Its scaling may have changed, so {rental.copies} instances are counted."
+        raise UnreachableError(f"{error.cause} {doubt}", error.next_step) from error
     except LabError:
         rental.terms = terms
         cover(copies)
@@ -134,14 +148,62 @@ def rescale(lab: Lab, instance: Instance, min_instances: int, max_instances: int
     cover(max_instances)
 
 
-def _reserve(lab: Lab, instance: Instance, until: float) -> None:
+def reserve(lab: Lab, instance: Instance) -> None:
+    """Store it, with its worst case until the latest deadline that may be in force."""
     rental, cloud = instance.rental, lab.cloud(instance.provider)
     assert rental
-    left_s = max(0.0, until - (rental.copies_since or instance.created_at))
+    left_s = max(0.0, instance.latest_deadline - instance.rate_since)
     left_usd = cloud_plans.worst_case_usd(cloud, rental.most_usd_per_hour, left_s)
     rental.reserved_usd = round(rental.earlier_usd + left_usd, 4)
     with budget.reserving(lab) as budget_usd:
         lab.ledger.update_instance(instance, budget_usd)
+
+
+def _outline(lab: Lab, instance: Instance, engine: str, model: str, settings: Settings) -> Outline:
+    kind = lab.cloud(instance.provider).machine_type(instance.instance_type or "", instance.region)
+    ask = Ask(instance.provider, instance.order, engine, model, settings)
+    return cloud_plans.outline(lab, ask, kind)
+
+
+def _redeploy_minutes(lab: Lab, current: Snapshot, found: Outline) -> float:
+    """What the current deployment has fetched or built is not counted again."""
+    old, ask = current.deployment, found.ask
+    reached = {stage.name for stage in current.status.stages} if current.status else set()
+    installed = bool(old.observed or reached & _AFTER_THE_ENGINE_IS_INSTALLED)
+    same_engine = installed and old.engine == ask.engine
+    same_build = all(
+        getattr(old.settings, name, None) == getattr(ask.settings, name)
+        for name in ("runtime", "version", "image")
+    )
+    return lab.cloud(ask.provider).redeploy_minutes(
+        found.needs,
+        has_engine=same_engine and same_build,
+        has_weights=same_engine and old.model == ask.model,
+    )
+
+
+def _small_disk(lab: Lab, found: Outline, disk_gb: int | None) -> list[Finding]:
+    needed_gb = lab.cloud(found.ask.provider).disk_gb(found.needs)
+    if not (disk_gb and needed_gb and disk_gb < needed_gb):
+        return []
+    return [
+        Finding(
+            code="small_disk",
+            summary=f"The disk has {disk_gb} GB, and this install may need {needed_gb}.",
+            evidence={"disk_gb": disk_gb, "estimate_gb": needed_gb},
+            next_step="If it fills up, call terminate_instance, then create_instance with no "
+            "disk_gb.",
+        )
+    ]
+
+
+def _drop(lab: Lab, instance: Instance, deployment: Deployment) -> None:
+    lab.cloud(instance.provider).terminate(instance)  # which also takes back its work and its stop
+    if instance.rental and instance.rental.launched:
+        instance.end("It appeared only after its launch had been given up.")
+        lab.ledger.update_instance(instance)
+    else:
+        lab.ledger.withdraw(deployment)
 
 
 def _launch(lab: Lab, instance: Instance, deployment: Deployment, work: Work) -> None:

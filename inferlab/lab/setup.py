@@ -68,6 +68,7 @@ def set_up_aws(
     has_own = config.region or config.subnets or config.security_group or config.bucket
     default_region = Account(config).region if has_own else account.region
     set_in_table(path, "aws", "region", default_region)
+    set_in_table(path, "aws", "regions", sorted({*config.regions, account.region}))
     account = Account(config.model_copy(update={"region": default_region}), account.region)
     pieces = setup.make(account, token)
     if secret:
@@ -90,6 +91,9 @@ def undo_aws(lab: Lab, region: str | None, agreed: Callable[[str], bool]) -> Clo
     pieces = undo(account, agreed)
     if config.hf_token_secret == TOKEN_SECRET and account.region == Account(config).region:
         set_in_table(lab.config.path, "aws", "hf_token_secret", None)
+    if account.region in config.regions:
+        left = [each for each in config.regions if each != account.region]
+        set_in_table(lab.config.path, "aws", "regions", left or None)
     if lab.config.aws:
         pieces.append(f"[aws] stays in {lab.config.path}, so audits still look at AWS.")
     return CloudSetup(account=account.id, region=account.region, pieces=pieces)
@@ -118,6 +122,8 @@ def set_up_gcp(
     project = Project(config, region, project_id)
     shapes.check_region(project.region)
     checks = [setup.check_project(project), *setup.check_access(project)]
+    earlier = {*config.earlier_projects, config.project or project.id} - {project.id}
+    set_in_table(path, "gcp", "earlier_projects", sorted(earlier) or None)
     set_in_table(path, "gcp", "project", project.id)
     set_in_table(path, "gcp", "region", project.region)
     notes = [f"These are now the defaults, under [gcp] in {path}, and audits look there."]

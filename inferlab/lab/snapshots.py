@@ -17,15 +17,18 @@ from inferlab.engines.engine import Engine
 from inferlab.engines.signatures import diagnose, readable
 from inferlab.engines.startup import read_startup, startup_findings
 from inferlab.hosts.host import UnreachableError
+from inferlab.lab import deadlines
 from inferlab.lab.deployments import engine_for
 from inferlab.lab.jobs import JobView, host_unreachable
 from inferlab.lab.lab import ENDPOINT, Lab
-from inferlab.providers.cloud import Autoscaler, Sighting
+from inferlab.providers.cloud import UNUSABLE, Autoscaler, Sighting
 
 START_GRACE_S = 15.0  # between a deployment's row and its job
 LOG_LAG_S = 600.0  # for which a platform's log is read again
 TAIL_BYTES = 1500
 LINE_CHARS = 300
+UNCONFIRMED_END = "Its end is not confirmed, so it may still bill. inferlab keeps trying to end it."
+REMOTE_URL = "This address is on the remote machine, and only works there."
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Snapshot:
     state: InstanceState
     error: str | None = None
     unreachable: UnreachableError | None = None  # then the state is the last one known
+    unusable: bool = False  # it can only be terminated
 
     @property
     def folder(self) -> str:
@@ -51,6 +55,9 @@ def look(lab: Lab, instance: Instance) -> Snapshot:
             return _look_in_cloud(lab, instance, deployment)
         return _look(lab, instance, deployment)
     except UnreachableError as error:
+        if instance.rental and instance.rental.ending and not instance.ended_at:
+            why = f"{error.cause} {UNCONFIRMED_END}"
+            return Snapshot(instance, deployment, None, "failed", why, error, unusable=True)
         last_known: InstanceState = "ready" if deployment.observed else "installing"
         state = "terminated" if instance.ended_at else last_known
         return Snapshot(instance, deployment, None, state, error.cause, unreachable=error)
@@ -71,10 +78,10 @@ def _look(lab: Lab, instance: Instance, deployment: Deployment) -> Snapshot:
         return Snapshot(
             instance, deployment, status, "failed", f"{_failure(status, False)} {error}"
         )
-    due = (status and status.cause == DEADLINE) or time.time() >= (instance.deadline or 0)
+    due = (status and status.cause == DEADLINE) or time.time() >= instance.latest_deadline
     if due and not orphaned:
         save_output(lab, instance)
-        instance.end(AT_DEADLINE, min(instance.deadline or 0, time.time()))
+        instance.end(AT_DEADLINE, min(instance.latest_deadline, time.time()))
         lab.ledger.update_instance(instance)
         return Snapshot(instance, deployment, status, "terminated")
     return Snapshot(instance, deployment, status, "failed", _failure(status, orphaned))
@@ -87,10 +94,9 @@ def _look_in_cloud(lab: Lab, instance: Instance, deployment: Deployment) -> Snap
         JobView(lab, instance, instance.folder_of(deployment)),
     )
     sighting = Sighting() if instance.ended_at else cloud.sight(instance)
-    if sighting.ended_at:
-        instance.rental.launched = True
-        instance.end(sighting.reason or "", sighting.ended_at)
+    if _charge(instance, sighting):
         lab.ledger.update_instance(instance)
+    if sighting.ended_at:
         save_output(lab, instance)
     if sighting.address and sighting.address != deployment.address:
         deployment.address = sighting.address
@@ -99,11 +105,37 @@ def _look_in_cloud(lab: Lab, instance: Instance, deployment: Deployment) -> Snap
     if instance.ended_at:
         why = status.cause if status and status.state == "failed" else None
         return Snapshot(instance, deployment, status, "terminated", why)
+    if instance.rental.ending:
+        return Snapshot(instance, deployment, status, "failed", UNCONFIRMED_END, unusable=True)
     if not sighting.reason and (alive := _alive(lab, instance, deployment, status)):
         return alive
-    grace = f"It is terminated after {cloud.grace_s / 60:g} minutes without an engine."
-    why = sighting.reason or _failure(status, False)
-    return Snapshot(instance, deployment, status, "failed", f"{why} {grace}")
+    outputs = status.outputs if status else {}
+    unusable = bool(sighting.stopped_at) or UNUSABLE in outputs
+    fate = f"It is terminated after {cloud.grace_s / 60:g} minutes without an engine"
+    by_keeper = unusable or sighting.reason or not cloud.ends_itself
+    fate += ", if this computer is on." if by_keeper else "."
+    why = f"{sighting.reason or _failure(status, False)} {outputs.get(UNUSABLE) or fate}"
+    return Snapshot(instance, deployment, status, "failed", why, unusable=unusable)
+
+
+def _charge(instance: Instance, sighting: Sighting) -> bool:
+    """Bring its cost into line with what the cloud says. Returns whether the ledger must change."""
+    rental = instance.rental
+    assert rental
+    rental.began_at = rental.began_at or sighting.running_since
+    was_stopped = rental.stopped_usd_per_hour is not None
+    changed_at = None if was_stopped else sighting.stopped_at
+    if was_stopped and (sighting.running_since or 0) > instance.rate_since:
+        changed_at = sighting.running_since  # it was started again
+    if changed_at:
+        instance.close_rate(changed_at)
+        rental.stopped_usd_per_hour = None if was_stopped else sighting.stopped_usd_per_hour
+        rental.cost_at_most = True
+    if sighting.ended_at:
+        rental.launched = True
+        rental.cost_at_most |= sighting.guessed
+        instance.end(rental.ending or sighting.reason or "", sighting.ended_at)
+    return bool(changed_at or sighting.ended_at)
 
 
 def _alive(
@@ -158,6 +190,12 @@ def ready(lab: Lab, name: str) -> Snapshot:
     return snapshot
 
 
+def require_usable(snapshot: Snapshot) -> None:
+    if snapshot.unusable:
+        name = snapshot.instance.name
+        raise LabError(f"{name!r} cannot be used. {snapshot.error}", _next_step(snapshot))
+
+
 def save_output(lab: Lab, instance: Instance) -> None:
     """Bring an instance's log and runs to this machine, while its host can still be reached."""
     if lab.host(instance) is lab.this_machine:
@@ -169,6 +207,7 @@ def save_output(lab: Lab, instance: Instance) -> None:
 
 def row(snapshot: Snapshot) -> InstanceRow:
     instance, deployment = snapshot.instance, snapshot.deployment
+    remote = instance.provider not in ("local", ENDPOINT)
     return InstanceRow(
         instance=instance.name,
         state=snapshot.state,
@@ -180,9 +219,11 @@ def row(snapshot: Snapshot) -> InstanceRow:
         engine=deployment.engine,
         model=deployment.model,
         url=deployment.address.url if deployment.address.root else "",
+        url_note=REMOTE_URL if remote and "//127.0.0.1:" in deployment.address.root else None,
         deadline=as_time(instance.deadline) if instance.deadline else None,
         usd_per_hour=instance.usd_per_hour,
         cost_usd=instance.cost_usd,
+        cost_at_most=instance.cost_at_most,
         error=snapshot.error,
     )
 
@@ -201,7 +242,9 @@ def details(lab: Lab, snapshot: Snapshot) -> InstanceResult:
         runtime=deployment.runtime,
         command=deployment.command,
         log_tail=last_lines(log, TAIL_BYTES) or None,
-        findings=one_of_each([*causes, *deployment_findings(deployment)]),
+        findings=one_of_each(
+            [*causes, *deadlines.findings(snapshot.instance), *deployment_findings(deployment)]
+        ),
         next_step=_next_step(snapshot),
     )
     if rental := snapshot.instance.rental:
@@ -212,7 +255,7 @@ def details(lab: Lab, snapshot: Snapshot) -> InstanceResult:
         result.next_step = snapshot.unreachable.next_step
     if causes:
         result.error = f"{result.error} {causes[0].summary}"
-        live = snapshot.state == "failed"
+        live = snapshot.state == "failed" and not snapshot.unusable
         then = "Then call deploy_model, or terminate_instance." if live else result.next_step
         result.next_step = f"{causes[0].next_step} {then}"
     return result
@@ -296,10 +339,12 @@ def _failure(status: Status | None, orphaned: bool) -> str:
 
 def _next_step(snapshot: Snapshot) -> str:
     rental = snapshot.instance.rental
+    advice = snapshot.status.next_step if snapshot.status else ""
+    if snapshot.unusable:
+        return f"{advice} Call terminate_instance, then create_instance.".strip()
     if snapshot.state == "failed" and rental and not rental.launched:
         return "Repeat create_instance, which never starts a second one, or terminate_instance."
     if snapshot.state == "failed":
-        advice = snapshot.status.next_step if snapshot.status else ""
         return f"{advice} Call deploy_model to try again, or terminate_instance.".strip()
     return {
         "installing": "The install goes on by itself. Wait for it with get_install_progress.",

@@ -8,7 +8,8 @@ from inferlab.core.nouns import Instance
 from inferlab.core.results import Audit, Billable, Teardown
 from inferlab.hosts.host import UnreachableError
 from inferlab.lab.lab import ENDPOINT, Lab
-from inferlab.lab.snapshots import look, save_output, stages
+from inferlab.lab.snapshots import UNCONFIRMED_END, look, save_output, stages
+from inferlab.providers.cloud import Strays
 from inferlab.providers.provider import Survey
 
 MOST_ITEMS = 24
@@ -19,50 +20,35 @@ END_ITEMS = (
     "others: inferlab never touches them."
 )
 AUDIT_NEXT = "Confirm that nothing is left with audit_billables."
+ASKED = "The instance was terminated."
 
 
-def terminate(
-    lab: Lab, name: str, force: bool = False, reason: str = "The instance was terminated."
-) -> Teardown:
-    """With `force`, an instance whose host cannot be reached is forgotten."""
+def terminate(lab: Lab, name: str, force: bool = False, reason: str = ASKED) -> Teardown:
+    """With `force`, an instance whose host cannot be reached is forgotten. One in a cloud is left
+    to the keeper instead, and counts as billing until its end is confirmed."""
     with lab.changing(name):
         known = lab.ledger.named(name)
-        strays = _end_strays(lab, name, known)
-        if known is None and strays:
-            return Teardown(instance=name, summary=strays[0], next_step=AUDIT_NEXT)
-        if known is None and (stray := _stray_in_a_cloud(lab, name)):
-            if (known := lab.ledger.with_id(stray.id)) and known.ended_at is None:
-                return terminate(lab, known.name, force)  # it was named by the cloud's id
-            summary = lab.providers[stray.provider].terminate(stray)
-            return Teardown(instance=name, summary=summary, next_step=AUDIT_NEXT)
-        instance = look(lab, lab.instance(name)).instance
-        try:
-            summary = _end(lab, instance)
-        except LabError as error:
-            if not (instance.rental or isinstance(error, UnreachableError)):
-                raise
-            if not force and instance.ended_at is None:
-                raise LabError(
-                    f"{error.cause} {name!r} was not terminated, and the machine may still bill.",
-                    f"{error.next_step} {_meanwhile(lab, instance)} If it is gone for good, "
-                    "terminate with force.",
-                ) from error
-            instance.forgotten = instance.ended_at is None or instance.forgotten
-            summary = f"{error.cause} Nothing was checked there: the machine may still bill."
-        if instance.ended_at is None:
-            instance.end(reason)
-            lab.ledger.update_instance(instance)
-        if instance.rental:  # its logs outlive it, and must not hold up its end
-            with suppress(LabError, OSError):
-                save_output(lab, instance)
-        snapshot = look(lab, instance)
-    return Teardown(
-        instance=name,
-        stages=stages(snapshot),
-        summary=summary,
-        cost_usd=instance.cost_usd,
-        next_step=AUDIT_NEXT,
-    )
+        ended_here = _end_strays(lab, name, known)
+        if known is None and ended_here:
+            return Teardown(instance=name, summary=ended_here[0], next_step=AUDIT_NEXT)
+        strays = Strays() if known and not known.ended_at else _strays_in_clouds(lab, name, known)
+        if strays.found:
+            result = _end_stray(lab, name, strays.found[0], force)
+        elif known is None and strays.unsearched:
+            raise LabError(
+                f"Neither the ledger nor any place that could be searched has {name!r}.",
+                f"{_unsearched(strays)} If it may be there, cure that and try again.",
+            )
+        else:
+            result = _terminate(lab, lab.instance(name), force, reason)
+    result.summary = f"{result.summary} {_unsearched(strays)}".strip()
+    return result
+
+
+def end(lab: Lab, instance: Instance, reason: str) -> Teardown:
+    """This very instance, and never another that goes by its name."""
+    with lab.changing(instance.name):
+        return _terminate(lab, lab.ledger.with_id(instance.id) or instance, False, reason)
 
 
 def audit(lab: Lab, provider: str | None = None, region: str | None = None) -> Audit:
@@ -100,9 +86,14 @@ def audit(lab: Lab, provider: str | None = None, region: str | None = None) -> A
 
 
 def _meanwhile(lab: Lab, instance: Instance) -> str:
-    if lab.services(instance) and instance.rental:
-        return str(instance.rental.terms["with_the_laptop_off"])
-    return "It ends by itself at its deadline."
+    fate = "It ends by itself at its deadline."
+    if instance.rental is None:
+        return f"{fate} If it is gone for good, terminate with force."
+    if instance.rental.stopped_usd_per_hour is not None:
+        fate = "It is stopped, so it cannot end itself."
+    elif lab.services(instance):
+        fate = instance.rental.terms["with_the_laptop_off"]
+    return f"{fate} With force, inferlab keeps trying in the background."
 
 
 def _urgency(item: Billable) -> tuple[bool, bool, bool]:
@@ -116,20 +107,76 @@ def _in_use(lab: Lab, cloud: str, known: list[Instance]) -> bool:
         return True
 
 
-def _stray_in_a_cloud(lab: Lab, name: str) -> Instance | None:
-    """Ours by its tags, though the ledger has no such name."""
-    known = [*lab.ledger.live(), *lab.ledger.ended()]
-    found = [
-        stray
-        for provider, cloud in lab.clouds.items()
-        for stray in cloud.strays(name, _in_use(lab, provider, known))
-    ]
+def _terminate(lab: Lab, instance: Instance, force: bool, reason: str) -> Teardown:
+    instance = look(lab, instance).instance
+    try:
+        summary = _end(lab, instance)
+    except LabError as error:
+        if not (instance.rental or isinstance(error, UnreachableError)):
+            raise
+        if not force and instance.ended_at is None:
+            raise LabError(
+                f"{error.cause} {instance.name!r} was not terminated, and the machine may still "
+                "bill.",
+                f"{error.next_step} {_meanwhile(lab, instance)}",
+            ) from error
+        if instance.rental and instance.ended_at is None:
+            return _leave_to_the_keeper(lab, instance, reason, error)
+        instance.forgotten = instance.ended_at is None or instance.forgotten
+        summary = f"{error.cause} Nothing was checked there: the machine may still bill."
+    if instance.ended_at is None:
+        instance.end(reason)
+        lab.ledger.update_instance(instance)
+    if instance.rental:  # its logs outlive it, and must not hold up its end
+        with suppress(LabError, OSError):
+            save_output(lab, instance)
+    return Teardown(
+        instance=instance.name,
+        stages=stages(look(lab, instance)),
+        summary=summary,
+        cost_usd=instance.cost_usd,
+        cost_at_most=instance.cost_at_most,
+        next_step=AUDIT_NEXT,
+    )
+
+
+def _leave_to_the_keeper(lab: Lab, instance: Instance, reason: str, error: LabError) -> Teardown:
+    assert instance.rental
+    instance.rental.ending = reason
+    lab.ledger.update_instance(instance)
+    return Teardown(
+        instance=instance.name,
+        state="failed",
+        summary=f"{error.cause} {UNCONFIRMED_END}",
+        next_step=f"{error.next_step} Then call terminate_instance again.",
+    )
+
+
+def _strays_in_clouds(lab: Lab, name: str, ended: Instance | None) -> Strays:
+    """Ours by their tags, though the ledger has no live row of this name."""
+    known, strays = [*lab.ledger.live(), *lab.ledger.ended()], Strays()
+    for provider, cloud in lab.clouds.items():
+        # A stranger's is refused, unless the name also means an instance of ours.
+        with suppress(*[LabError] if ended else []):
+            strays += cloud.strays(name, _in_use(lab, provider, known))
+    found = [stray for stray in strays.found if not ended or stray.id != ended.id]
     if len(found) > 1:
         raise LabError(
-            f"{len(found)} machines are named {name!r}, and the ledger knows none of them.",
+            f"{len(found)} machines are named {name!r}, and the ledger has none of them as live.",
             "Give one's id, from audit_billables, as instance.",
         )
-    return next(iter(found), None)
+    return Strays(found, strays.unsearched)
+
+
+def _end_stray(lab: Lab, name: str, stray: Instance, force: bool) -> Teardown:
+    if (known := lab.ledger.with_id(stray.id)) and known.ended_at is None:
+        return terminate(lab, known.name, force)  # it was named by the cloud's id
+    summary = f"It was found by its tags. {lab.providers[stray.provider].terminate(stray)}"
+    return Teardown(instance=name, summary=summary, next_step=AUDIT_NEXT)
+
+
+def _unsearched(strays: Strays) -> str:
+    return " ".join(f"Not searched in {where}" for where in strays.unsearched)
 
 
 def _end_strays(lab: Lab, name: str, known: Instance | None) -> list[str]:

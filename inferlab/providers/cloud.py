@@ -1,7 +1,7 @@
 """What a provider that spends money does, beyond what every provider does."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any, Protocol
 
@@ -13,6 +13,9 @@ from inferlab.core.offers import MachineType, Quotas
 from inferlab.core.orders import Needs, Order
 from inferlab.core.platform import InstanceEvents, Usage
 from inferlab.providers.provider import Provider
+
+# In a failed status's outputs, if the machine can take no other job: how it ends itself, or None.
+UNUSABLE = "unusable"
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,20 @@ class Sighting:
     ended_at: float | None = None  # once it no longer bills
     reason: str | None = None  # why it ended, or why it cannot work
     address: Address | None = None  # where the cloud has chosen it
+    running_since: float | None = None
+    stopped_at: float | None = None
+    stopped_usd_per_hour: float | None = None
+    guessed: bool = False  # `ended_at` is only the latest that it can have been
+    missing_for_s: float | None = None  # since it was asked for, if it has never appeared
+
+
+@dataclass(frozen=True)
+class Strays:
+    found: list[Instance] = field(default_factory=list)
+    unsearched: list[str] = field(default_factory=list)  # where, and why
+
+    def __add__(self, other: "Strays") -> "Strays":
+        return Strays(self.found + other.found, self.unsearched + other.unsearched)
 
 
 @dataclass(frozen=True)
@@ -87,6 +104,12 @@ class Cloud(Provider, Protocol):
     def install_minutes(self, machine: MachineType, needs: Needs) -> float:
         """From the call to a first answer. It errs on the long side."""
 
+    def redeploy_minutes(self, needs: Needs, *, has_engine: bool, has_weights: bool) -> float:
+        """The same, for an instance that exists."""
+
+    def disk_gb(self, needs: Needs) -> int | None:
+        """What the install is estimated to need. None where there is no disk to size."""
+
     def prices(
         self, order: Order, machine: MachineType, needs: Needs
     ) -> tuple[float, float] | None:
@@ -104,9 +127,13 @@ class Cloud(Provider, Protocol):
     def sight(self, instance: Instance) -> Sighting: ...
 
     def move_deadline(self, instance: Instance, deadline: float) -> float:
-        """Returns what is read back."""
+        """Returns what is read back. UnreachableError means that it may have moved, and any other
+        error that it has not."""
 
-    def strays(self, name: str, thorough: bool) -> Sequence[Instance]:
+    def deadline_in_force(self, instance: Instance) -> float | None:
+        """After a move that was not read back. None while that cannot be told."""
+
+    def strays(self, name: str, thorough: bool) -> Strays:
         """Ours that go by this name or id, found with no ledger. Refuses a stranger's id."""
 
 

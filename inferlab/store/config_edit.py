@@ -29,7 +29,7 @@ def set_key(path: Path, key: str, value: float) -> None:
     _change(path, edit)
 
 
-def set_in_table(path: Path, table: str, key: str, value: str | None) -> None:
+def set_in_table(path: Path, table: str, key: str, value: str | list[str] | None) -> None:
     """Set a key of `table`, or remove it with None."""
 
     def edit(text: str) -> str:

@@ -1,11 +1,13 @@
 """An account that is ready for launches, and a controller that can be killed at any moment."""
 
+import gc
 import json
 import os
 import platform
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
+from datetime import datetime
 
 from inferlab.hosts.bundle import Platform, agent_bundle
 from inferlab.lab import setup
@@ -28,11 +30,6 @@ ORDER = {
 
 def prepare(monkeypatch, closing, downloads, budget_usd=50, token=None):
     """Sets AWS up as a user would, and returns the Hub that has the model."""
-    from moto.iam.access_control import PermissionResult
-    from moto.s3.models import FakeBucket
-
-    # moto denies every call on a bucket whose policy has a condition.
-    monkeypatch.setattr(FakeBucket, "get_permission", lambda *_: PermissionResult.NEUTRAL)
     hub = closing(Hub({"config.json": b"{}", "model.safetensors": bytes(2000)}, GEMMA, token))
     monkeypatch.setenv("HF_ENDPOINT", hub.url)
     monkeypatch.delenv("HF_HUB_OFFLINE")
@@ -56,12 +53,30 @@ def running(aws):
     return [each for each in aws.instances() if each["State"]["Name"] != "terminated"]
 
 
-class Controllers:
-    """Runs each command line in a process of its own, forked from one that has done the imports."""
+def seconds(text):
+    return datetime.fromisoformat(text).timestamp()
 
-    def __init__(self):
+
+def age_ledger(lab, by_s):
+    """As if its one live instance had been created that much earlier."""
+    (instance,) = lab.ledger.live()
+    instance.created_at -= by_s
+    instance.deadline -= by_s
+    instance.pending_since -= by_s
+    instance.rental.launch["at"] -= by_s
+    if instance.rental.began_at:
+        instance.rental.began_at -= by_s
+    lab.ledger.update_instance(instance)
+    return instance
+
+
+class Controllers:
+    """Runs each command line in a process of its own. It is forked from one that has already run
+    the `warm_up` lines, and so has nothing left to load."""
+
+    def __init__(self, *warm_up):
         self._parent = subprocess.Popen(
-            [sys.executable, "-m", __name__],
+            [sys.executable, "-m", __name__, json.dumps(warm_up)],
             cwd=ROOT,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -83,20 +98,24 @@ class Controllers:
 
 
 def serve():
-    import inferlab.lab.rentals  # noqa: F401
-    from inferlab.cli.commands import app
-    from inferlab.providers.aws import account, launch
+    import typer.main
+    from botocore.retries.standard import ExponentialBackoff
 
-    for service in ("ec2", "s3", "ssm", "sts", "iam", "pricing"):
-        for patience in (account.PATIENT, account.IMPATIENT, launch.ONCE):
-            account._client(service, "us-east-1", patience)
+    from inferlab.cli.commands import app
+
+    ExponentialBackoff.delay_amount = lambda *_: 0
+    command = typer.main.get_command(app)
+    with redirect_stdout(sys.stderr):
+        for argv in json.loads(sys.argv[1]):
+            assert not command(argv, standalone_mode=False)
+    gc.freeze()  # or each child's collector would copy all of this process's memory
     for line in sys.stdin:
         if (pid := os.fork()) == 0:
             os.write(1, b"%d\n" % os.getpid())
             os.dup2(2, 1)
             status = 70
             with suppress(BaseException):
-                status = app(json.loads(line), standalone_mode=False)
+                status = command(json.loads(line), standalone_mode=False)
             os._exit(status or 0)
         os.write(1, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
 

@@ -2,12 +2,11 @@
 
 import re
 import subprocess
-from contextlib import suppress
 from pathlib import Path
 
 from ..commands import Command, Stop, WhoHolds
 from ..errors import LabError
-from ..files import write_atomically
+from ..files import making, write_atomically
 from ..folder import DEADLINE
 from .layout import ARM
 
@@ -23,18 +22,28 @@ class MoveDeadline(Command[float], frozen=True):
 
     def run(self, root: Path) -> float:
         path = root / self.instance_folder / DEADLINE
-        before = path.read_bytes()
-        write_atomically(path, repr(self.deadline).encode())
-        armed = subprocess.run([ARM], capture_output=True, text=True)
-        with suppress(OSError):
-            found = re.search(r"USEC=(\d+)", SCHEDULED.read_text())
-            if found and -1 <= int(found[1]) / 1e6 - self.deadline <= LATEST_POWER_OFF_S:
+        with making(path):
+            before = path.read_bytes()
+            write_atomically(path, repr(self.deadline).encode())
+            if (trouble := self._arm()) is None:
                 return float(path.read_text())
-        write_atomically(path, before)
+            write_atomically(path, before)
+            self._arm()  # in case it moved the power-off to some third time
         raise LabError(
-            f"The machine's power-off did not move: {armed.stderr.strip()[-200:] or 'no reason'}.",
+            f"The machine's power-off did not move: {trouble}.",
             "Its old deadline holds. Try again, or call terminate_instance.",
         )
+
+    def _arm(self) -> str | None:
+        """Returns what went wrong."""
+        try:
+            armed = subprocess.run([ARM], capture_output=True, text=True)
+            found = re.search(r"USEC=(\d+)", SCHEDULED.read_text())
+        except OSError as error:
+            return str(error)
+        if found and -1 <= int(found[1]) / 1e6 - self.deadline <= LATEST_POWER_OFF_S:
+            return None
+        return armed.stderr.strip()[-200:] or "no reason"
 
 
 class StopMeasuring(Command[None], frozen=True):

@@ -16,7 +16,7 @@ BOOT_TIMES = BASE / "boot-times"  # when the boot script began, and when it had 
 
 BOOT_STAGE = "boot machine"
 FIRST = "first"  # the request that is waiting when the machine boots
-HEARTBEAT_S = 30.0  # an active job's status is uploaded at least this often
+HEARTBEAT_S = 30.0  # the heartbeat, and an active job's status, are uploaded at least this often
 
 
 class Orders(Schema, frozen=True):
@@ -38,6 +38,12 @@ class Farewell(Schema, frozen=True):
     due: bool  # or else it had no engine
 
 
+class Heartbeat(Schema, frozen=True):
+    """Its age says when a machine last ran."""
+
+    deadline: float
+
+
 class Keys(Schema, frozen=True):
     instance_folder: str
 
@@ -49,6 +55,10 @@ class Keys(Schema, frozen=True):
 
     def job(self, folder: str) -> str:
         return f"{self.instance_folder}/jobs/{folder}/"
+
+    @property
+    def heartbeat(self) -> str:
+        return f"{self.instance_folder}/heartbeat"
 
     @property
     def farewell(self) -> str:

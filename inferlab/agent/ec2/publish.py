@@ -8,9 +8,9 @@ from pathlib import Path
 import msgspec
 
 from ..files import making, write_atomically
-from ..folder import JobFolder, Stage, Status
+from ..folder import DEADLINE, JobFolder, Stage, Status
 from ..transfer import output_files
-from .layout import BASE, BOOT_STAGE, BOOT_TIMES, HEARTBEAT_S, ROOT
+from .layout import BASE, BOOT_STAGE, BOOT_TIMES, HEARTBEAT_S, ROOT, Heartbeat
 from .machine import Machine
 
 SENT = BASE / "published.json"
@@ -38,6 +38,7 @@ def publish(machine: Machine, *, everything: bool = False) -> None:
         before = SENT.read_bytes() if SENT.exists() else b"{}"
         sent = msgspec.json.decode(before or b"{}", type=dict[str, _Sent])
         try:
+            _publish_heartbeat(machine, sent)
             for name, folder, status in jobs():
                 if name == machine.orders.first_job:
                     status.stages[:0] = boot_stages(machine, folder.job.stat().st_mtime)
@@ -54,6 +55,16 @@ def boot_stages(machine: Machine, until: float) -> list[Stage]:
         Stage("arm deadline", began, armed),
         Stage("install agent", armed, until),
     ]
+
+
+def _publish_heartbeat(machine: Machine, sent: dict[str, _Sent]) -> None:
+    path, key = ROOT / machine.orders.instance_folder / DEADLINE, machine.keys.heartbeat
+    with making(path):  # a move that is under way may yet be undone
+        deadline = path.read_text()
+    now, last = time.time(), sent.get(key, _Sent("", 0.0))
+    if deadline != last.version or now - last.at >= HEARTBEAT_S:
+        machine.put(key, msgspec.json.encode(Heartbeat(float(deadline))))
+        sent[key] = _Sent(deadline, now)
 
 
 def _publish_job(

@@ -39,6 +39,10 @@ class Account:
     def in_region(self, region: str) -> "Account":
         return Account(self.config, region)
 
+    @property
+    def set_up_regions(self) -> set[str]:
+        return {self.config.region or _default_region(), *self.config.regions}
+
     @cached_property
     def id(self) -> str:
         """Also the quick way to learn that AWS cannot be reached, or that a sign-in is over."""

@@ -57,6 +57,7 @@ def survey(
         owner = account.id
     except LabError as error:
         return Survey(unread=[f"AWS could not be read: {error}"])
+    unread += _elsewhere(owner, known, regions)
     if regions is None:
         try:
             regions = [r["RegionName"] for r in account.pages("ec2", "describe_regions", "Regions")]
@@ -76,6 +77,21 @@ def survey(
     if unpriced := next((place.why_unpriced for place in places if place.why_unpriced), None):
         notes.append(f"Some AWS prices are unknown: {unpriced}")
     return Survey(items, notes + [LIST_PRICES] * bool(items), unread + _unread(readings))
+
+
+def _elsewhere(owner: str, known: Sequence[Instance], regions: list[str] | None) -> list[str]:
+    """These credentials cannot see a machine in another account."""
+    by_account = defaultdict(list)
+    for instance in known:
+        asked = regions is None or instance.region in regions
+        if asked and instance.rental and instance.ended_at is None:
+            by_account[instance.rental.account].append(instance.name)
+    return [
+        f"Not read: AWS account {account}, where {_some(names)} may still bill. These credentials "
+        f"are for {owner}. Set AWS_PROFILE to the first."
+        for account, names in by_account.items()
+        if account != owner
+    ]
 
 
 def _read(region: Region) -> _Reading:

@@ -26,6 +26,7 @@ class AwsError(LabError):
         super().__init__(cause, next_step)
         self.code = code
         self.refused = refused  # if not, the call may have been carried out
+        self.retried = False  # then so may an earlier try
 
     @property
     def denied(self) -> bool:
@@ -40,7 +41,9 @@ def translated(error: Exception, action: str, region: str) -> AwsError:
     """`action` is as a policy names it, such as ec2:RunInstances."""
     kind = type(error).__name__
     if isinstance(error, boto.ClientError):
-        return _answered(error, action, region)
+        failure = _answered(error, action, region)
+        failure.retried = bool(error.response.get("ResponseMetadata", {}).get("RetryAttempts"))
+        return failure
     if isinstance(error, boto.NoCredentialsError | boto.PartialCredentialsError):
         return AwsError("No AWS credentials were found.", SIGN_IN, kind)
     if isinstance(error, boto.ProfileNotFound | boto.ConfigParseError | boto.ConfigNotFound):

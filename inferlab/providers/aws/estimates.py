@@ -11,12 +11,18 @@ UNKNOWN_WEIGHTS_GB = 40.0
 # On a g4dn.xlarge, vLLM's image took 155 s to pull, its patch 38 s, and its start 207 s.
 BOOT_MINUTES = 3.0
 WEIGHTS_GB_PER_MINUTE = 5.0  # below a gp3 disk's 125 MiB/s
+OVERRUN_S = 120.0  # past a deadline: `shutdown` counts in whole minutes, and then takes its time
 
 
 def install_minutes(needs: Needs) -> float:
-    weights = (needs.weights_gb or UNKNOWN_WEIGHTS_GB) / WEIGHTS_GB_PER_MINUTE
-    engine = 9 if needs.heavy else 4
-    return float(ceil(BOOT_MINUTES + engine + weights + needs.patch + needs.build_minutes))
+    return BOOT_MINUTES + deploy_minutes(needs, has_engine=False, has_weights=False)
+
+
+def deploy_minutes(needs: Needs, *, has_engine: bool, has_weights: bool) -> float:
+    start, pull = (4, 5) if needs.heavy else (1, 3)
+    engine = 0 if has_engine else pull + needs.patch + needs.build_minutes
+    weights = 0 if has_weights else (needs.weights_gb or UNKNOWN_WEIGHTS_GB) / WEIGHTS_GB_PER_MINUTE
+    return float(ceil(engine + weights + start))
 
 
 def disk_gb(needs: Needs, image_gb: int = IMAGE_GB) -> int:

@@ -1,5 +1,6 @@
 """A machine with no open port. Commands go by SSM; a job's output is read from the bucket."""
 
+import math
 import secrets
 import time
 from collections.abc import Iterator, Sequence
@@ -12,24 +13,29 @@ import msgspec
 
 from inferlab.agent.commands import Command, ReadLog, ReadStatus
 from inferlab.agent.ec2 import layout
+from inferlab.agent.ec2.commands import MoveDeadline
 from inferlab.agent.files import making, write_atomically
 from inferlab.agent.folder import DEADLINE, JobFolder, Status
 from inferlab.agent.jobs import Run
+from inferlab.core.errors import LabError
 from inferlab.core.nouns import AT_DEADLINE, Instance
 from inferlab.hosts.host import T, UnreachableError
 from inferlab.hosts.remote import PREPARE_STAGE, request_for, result_of
-from inferlab.providers.aws import boot, machines, names
+from inferlab.providers.aws import boot, machines, names, sightings
 from inferlab.providers.aws.account import Account
 from inferlab.providers.aws.bucket import Bucket
 from inferlab.providers.aws.errors import AwsError
-from inferlab.providers.cloud import Sighting
+from inferlab.providers.cloud import UNUSABLE, Sighting
 
 COMMAND_PATIENCE_S = 35.0  # beyond the command's own
-SILENT_AFTER_S = 5 * layout.HEARTBEAT_S
+COMMAND_LIFE_S = 180.0  # after which SSM has either run a command or dropped it
 BOOT_PATIENCE_S = 12 * 60.0
 UNLISTED_FOR_S = 120.0  # a new machine may be missing from searches at first
-RECLAIMED = "AWS reclaimed this spot machine."
 _FAILED = ("Failed", "TimedOut", "Cancelled", "Undeliverable", "Terminated")
+
+
+class NotSentError(UnreachableError):
+    """The command never left, so the machine has not carried it out."""
 
 
 class SsmHost:
@@ -69,19 +75,38 @@ class SsmHost:
             self.check_account()
         return found
 
+    def adopt(self, machine: dict[str, Any]) -> None:
+        rental = self.rental
+        rental.terms["machine"], rental.launched = machine["InstanceId"], True
+        rental.began_at = rental.began_at or machine["LaunchTime"].timestamp()
+
     def sight(self) -> Sighting:
         with self._reaching():
             machine = next(iter(self.machines()), None)
             if machine and not machines.has_ended(machine):
-                stopped = machine["State"]["Name"] in ("stopping", "stopped")
-                return Sighting(
-                    reason="It was stopped, and its disk still bills." if stopped else None
-                )
-            if machine is None and not self.rental.launched:
-                return Sighting(reason="Its launch was cut short, and no machine has appeared.")
-            if machine is None and time.time() < self.rental.launch.get("at", 0) + UNLISTED_FOR_S:
+                return sightings.present(self.instance, machine)
+            asked_s_ago = time.time() - self.rental.launch.get("at", -math.inf)
+            if machine is None and self.rental.launched and asked_s_ago < UNLISTED_FOR_S:
                 return Sighting()
-            return self._ending(machine or {})
+            heard_at = self._heartbeat()[0]
+            # One that has been heard from did run, even if its launch was never answered.
+            if machine or self.rental.launched or (heard_at and asked_s_ago > UNLISTED_FOR_S):
+                return sightings.ended(self.instance, machine or {}, self._farewell(), heard_at)
+            never = "Its launch was cut short, and no machine has appeared."
+            return Sighting(reason=never, missing_for_s=asked_s_ago)
+
+    def move_deadline(self, deadline: float) -> float:
+        try:
+            return self.ask(MoveDeadline(self.instance.folder, deadline))
+        except NotSentError as error:
+            raise LabError(error.cause, error.next_step) from error
+
+    def deadline_in_force(self) -> float | None:
+        with self._reaching():
+            heard_at, deadline = self._heartbeat()
+        too_late_to_move = (heard_at or 0) > self.instance.pending_since + COMMAND_LIFE_S
+        moved = deadline == self.instance.pending_deadlines[-1]
+        return deadline if moved or too_late_to_move else None
 
     def ask(self, command: Command[T], patience_s: float = COMMAND_PATIENCE_S) -> T:
         with self._reaching():
@@ -114,12 +139,22 @@ class SsmHost:
 
     def _exchange(self, command: Command[Any], patience_s: float) -> bytes:
         give_up, name = time.monotonic() + patience_s, secrets.token_hex(12)
-        machine = self.rental.terms.get("machine") or next(
-            (each["InstanceId"] for each in self.machines()), None
-        )
-        if machine is None:
-            raise self._silent("has not appeared")
-        self.leave_request(name, command)
+        try:
+            machine = self.rental.terms.get("machine") or next(
+                (each["InstanceId"] for each in self.machines()), None
+            )
+            if machine is None:
+                raise self._silent("has not appeared")
+            self.leave_request(name, command)
+        except LabError as error:
+            raise NotSentError(error.cause, error.next_step) from error
+        try:
+            return self._await_reply(machine, self._send(machine, name, patience_s), name, give_up)
+        finally:
+            with suppress(AwsError):  # so that a command that we gave up on is not carried out late
+                self.bucket.delete(self.keys.request(name))
+
+    def _send(self, machine: str, name: str, patience_s: float) -> str:
         try:
             sent = self.account.call(
                 "ssm",
@@ -132,14 +167,13 @@ class SsmHost:
                 },
                 TimeoutSeconds=30,
             )
-            return self._await_reply(machine, sent["Command"]["CommandId"], name, give_up)
         except AwsError as error:
+            why: LabError = error
             if error.code == "InvalidInstanceId":
-                raise self._silent("is not registered with SSM: it is booting, or gone") from error
-            raise
-        finally:
-            with suppress(AwsError):  # so that a command that we gave up on is not carried out late
-                self.bucket.delete(self.keys.request(name))
+                why = self._silent("is not registered with SSM: it is booting, stopped or gone")
+            kind = NotSentError if error.refused and not error.retried else UnreachableError
+            raise kind(why.cause, why.next_step) from error
+        return str(sent["Command"]["CommandId"])
 
     def _await_reply(self, machine: str, command_id: str, name: str, give_up: float) -> bytes:
         pause_s = 0.2
@@ -171,24 +205,30 @@ class SsmHost:
         sighting = self.sight()
         if sighting.ended_at:  # its last upload may have come in between
             status = msgspec.json.decode((self.bucket.get(key) or stored).content, type=Status)
-        if _booting(status) and (failure := self._boot_failure(stored.age_s)):
-            cure = "Check the instance profile, and that the subnet reaches S3."
-            return Status("failed", status.stages, failure, cure, time.time())
+        if sighting.stopped_at:
+            return Status("failed", status.stages, sighting.reason, ended_at=sighting.stopped_at)
+        if _booting(status) and (failure := self._boot_failure(status, stored.age_s)):
+            return failure
         if status.active and sighting.ended_at:
             due = sighting.reason == AT_DEADLINE and folder.startswith(self.instance.folder)
             status.state, status.ended_at = "stopped" if due else "failed", sighting.ended_at
             status.cause = DEADLINE if due else sighting.reason
             status.next_step = "All that had ended is kept."
-        elif status.active and not _booting(status) and stored.age_s > SILENT_AFTER_S:
+        elif status.active and not _booting(status) and stored.age_s > sightings.SILENT_AFTER_S:
             raise self._silent(f"has sent nothing for {stored.age_s / 60:.0f} minutes")
         return status
 
-    def _boot_failure(self, age_s: float) -> str | None:
-        for line in self._console().splitlines():
-            if boot.FAILED in line:
-                return f"Its boot script failed at{line.partition(boot.FAILED)[2][:200]}."
-        late = age_s > BOOT_PATIENCE_S
-        return f"No word came from it in {BOOT_PATIENCE_S / 60:g} minutes." if late else None
+    def _boot_failure(self, booting: Status, age_s: float) -> Status | None:
+        cure = "Check the instance profile, and that the subnet reaches S3."
+        failed = Status("failed", booting.stages, None, cure, time.time())
+        if said := next((line for line in self._console().splitlines() if boot.FAILED in line), ""):
+            failed.cause = f"Its boot script failed at{said.partition(boot.FAILED)[2][:200]}."
+            minutes = boot.AFTER_FAILURE_MINUTES
+            failed.outputs[UNUSABLE] = f"It terminates itself {minutes} minutes after that."
+        elif age_s > BOOT_PATIENCE_S:
+            failed.cause = f"No word came from it in {BOOT_PATIENCE_S / 60:g} minutes."
+            failed.outputs[UNUSABLE] = None
+        return failed if failed.cause else None
 
     def _console(self) -> str:
         with suppress(AwsError, KeyError):
@@ -197,23 +237,16 @@ class SsmHost:
             return str(reply["Output"])
         return ""
 
-    def _ending(self, machine: dict[str, Any]) -> Sighting:
-        """EC2 forgets a machine about an hour after its end. Then only the bucket can tell."""
-        code, now = machine.get("StateReason", {}).get("Code", ""), time.time()
-        deadline = self.instance.deadline or now
-        at = machines.ended_at(machine) or min(now, deadline)
-        if stored := self.bucket.get(self.keys.farewell):
-            farewell = msgspec.json.decode(stored.content, type=layout.Farewell)
-            idle = "It switched itself off, since no engine was running or installing."
-            return Sighting(farewell.at, AT_DEADLINE if farewell.due else idle)
-        if "Spot" in code:
-            return Sighting(at, RECLAIMED)
-        if code == "Client.InstanceInitiatedShutdown":
-            return Sighting(at, AT_DEADLINE if at >= deadline else "It switched itself off.")
-        if code:
-            return Sighting(at, f"It was terminated from outside inferlab ({code}).")
-        guess = ", perhaps by a spot reclaim" if self.instance.spot else ""
-        return Sighting(at, f"It ended with no word{guess}. EC2 no longer says when or why.")
+    def _heartbeat(self) -> tuple[float, float] | tuple[None, None]:
+        """When it last spoke, and its deadline then."""
+        if (stored := self.bucket.get(self.keys.heartbeat)) is None:
+            return None, None
+        heartbeat = msgspec.json.decode(stored.content, type=layout.Heartbeat)
+        return time.time() - stored.age_s, heartbeat.deadline
+
+    def _farewell(self) -> layout.Farewell | None:
+        stored = self.bucket.get(self.keys.farewell)
+        return msgspec.json.decode(stored.content, type=layout.Farewell) if stored else None
 
     def _silent(self, what: str) -> UnreachableError:
         return UnreachableError(

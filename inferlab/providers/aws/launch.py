@@ -20,6 +20,7 @@ from inferlab.providers.aws import boot, catalogue, estimates, names
 from inferlab.providers.aws.account import Account
 from inferlab.providers.aws.errors import NO_CAPACITY, NO_QUOTA, AwsError
 from inferlab.providers.aws.host import SsmHost
+from inferlab.providers.aws.machines import Machine
 from inferlab.providers.aws.setup import footing
 from inferlab.providers.cloud import NotLaunchedError, Quote
 
@@ -38,6 +39,11 @@ def quote(account: Account, order: Order, machine: MachineType, needs: Needs) ->
             f"{machine.name}: {machine.why_unusable}", "Choose another from list_offers."
         )
     ground = footing(account)
+    if account.region not in (account.config.region, *account.config.regions):
+        raise LabError(
+            f"config.toml does not list {account.region}, so an audit could miss a machine there.",
+            f"The user can run `inferlab setup aws --region {account.region}`.",
+        )
     image = _image(account, machine.architecture)
     least_gb = max(m["Ebs"]["VolumeSize"] for m in image["BlockDeviceMappings"] if "Ebs" in m)
     disk_gb = order.disk_gb or estimates.disk_gb(needs, least_gb)
@@ -178,7 +184,7 @@ class Launch:
             request["InstanceMarketOptions"] = {"MarketType": "spot", "SpotOptions": once}
         notes["request"] = request
 
-    def _send(self, in_doubt: bool) -> str:
+    def _send(self, in_doubt: bool) -> Machine:
         """Raises AwsError only if this token has made no machine."""
         self._notes["at"] = time.time()
         self._save()
@@ -187,7 +193,7 @@ class Launch:
                 reply = self._host.account.call(
                     "ec2", "run_instances", ONCE, **self._notes["request"]
                 )
-                return str(reply["Instances"][0]["InstanceId"])
+                return dict(reply["Instances"][0])
             except AwsError as error:
                 # Had the token been used, EC2 would answer with its machine and not with these.
                 if error.code in NO_CAPACITY or error.code in NO_QUOTA:
@@ -218,7 +224,7 @@ class Launch:
                 error.next_step,
             ) from error
 
-    def _confirm(self, machine: str) -> None:
-        self._rental.terms["machine"], self._rental.launched = machine, True
+    def _confirm(self, machine: Machine) -> None:
+        self._host.adopt(machine)
         self._rental.launch = {name: self._notes[name] for name in ("bucket", "at")}
         self._save()

@@ -9,6 +9,8 @@ from inferlab.core.errors import LabError
 from inferlab.core.nouns import Instance, Rental
 from inferlab.providers.aws import names
 from inferlab.providers.aws.account import Account
+from inferlab.providers.aws.errors import AwsError
+from inferlab.providers.cloud import Strays
 
 Machine = dict[str, Any]
 ENDED = ("shutting-down", "terminated")  # neither bills
@@ -27,7 +29,8 @@ def has_ended(machine: Machine) -> bool:
     return machine["State"]["Name"] in ENDED
 
 
-def ended_at(machine: Machine) -> float | None:
+def changed_at(machine: Machine) -> float | None:
+    """When it was stopped or terminated. EC2 does not always say."""
     said = re.search(r"\((\d{4}-.*) (GMT|UTC)\)", machine.get("StateTransitionReason", ""))
     return datetime.fromisoformat(said[1]).replace(tzinfo=UTC).timestamp() if said else None
 
@@ -40,23 +43,40 @@ def require_ours(machine: Machine) -> None:
         )
 
 
-def strays(account: Account, name: str, by_id: bool) -> list[Instance]:
-    """The default region is tried first, and then all the others."""
-
-    def in_region(region: str) -> list[Instance]:
-        found = find(account.in_region(region), **{"id" if by_id else "name": name})
-        live = [each for each in found if by_id or (names.is_ours(each) and not has_ended(each))]
-        return [_as_instance(machine, account.id, region) for machine in live]
-
+def strays(account: Account, name: str, by_id: bool) -> Strays:
+    """The regions that are set up are searched first, and the others if it is not there."""
     if re.search(r"[*?\\]", name):  # which a filter reads as wildcards
-        return []
-    _ = account.id
-    if found := in_region(account.region):
-        return found
-    regions = {each["RegionName"] for each in account.pages("ec2", "describe_regions", "Regions")}
-    with ThreadPoolExecutor(16) as threads:
-        searches = [threads.submit(in_region, region) for region in regions - {account.region}]
-    return [each for search in searches if not search.exception() for each in search.result()]
+        return Strays()
+    try:
+        owner = account.id
+    except AwsError as error:
+        return Strays(unsearched=[f"AWS: {error}"])
+    found: list[Instance] = []
+    failed: dict[str, AwsError] = {}
+
+    def in_region(region: str) -> None:
+        try:
+            listed = find(account.in_region(region), **{"id" if by_id else "name": name})
+        except AwsError as error:
+            failed[region] = error
+        else:
+            live = [m for m in listed if by_id or (names.is_ours(m) and not has_ended(m))]
+            found.extend(_as_instance(machine, owner, region) for machine in live)
+
+    def search(regions: set[str]) -> None:
+        with ThreadPoolExecutor(16) as threads:
+            list(threads.map(in_region, regions))
+
+    search(account.set_up_regions)
+    if not found:
+        try:
+            enabled = account.pages("ec2", "describe_regions", "Regions")
+        except AwsError as error:
+            failed["regions that are not set up"] = error
+        else:
+            search({each["RegionName"] for each in enabled} - account.set_up_regions)
+    where = sorted(failed)
+    return Strays(found, [f"AWS {', '.join(where)}: {failed[where[0]]}"] if failed else [])
 
 
 def _as_instance(machine: Machine, account: str, region: str) -> Instance:

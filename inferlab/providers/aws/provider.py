@@ -13,7 +13,7 @@ from inferlab.core.nouns import Deployment, Instance
 from inferlab.core.offers import MachineType, Quotas
 from inferlab.core.orders import Needs, Order
 from inferlab.providers.aws import estimates
-from inferlab.providers.cloud import Quote, Sighting, Work
+from inferlab.providers.cloud import Quote, Sighting, Strays, Work
 from inferlab.providers.provider import Survey
 from inferlab.store.config import AwsConfig, Config
 
@@ -32,7 +32,7 @@ class AwsProvider:
     order_fields = ("instance_type", "region", "spot", "disk_gb")
     machine_cache = PurePosixPath(CACHE)
     ends_itself = True
-    overrun_s = 120.0  # `shutdown` counts in whole minutes, and then takes its time
+    overrun_s = estimates.OVERRUN_S
 
     @property
     def in_use(self) -> bool:
@@ -73,6 +73,12 @@ class AwsProvider:
     def install_minutes(self, machine: MachineType, needs: Needs) -> float:
         return estimates.install_minutes(needs)
 
+    def redeploy_minutes(self, needs: Needs, *, has_engine: bool, has_weights: bool) -> float:
+        return estimates.deploy_minutes(needs, has_engine=has_engine, has_weights=has_weights)
+
+    def disk_gb(self, needs: Needs) -> int:
+        return estimates.disk_gb(needs)
+
     def prices(
         self, order: Order, machine: MachineType, needs: Needs
     ) -> tuple[float, float] | None:
@@ -100,19 +106,20 @@ class AwsProvider:
         return self.host(instance).sight()
 
     def move_deadline(self, instance: Instance, deadline: float) -> float:
-        from inferlab.agent.ec2.commands import MoveDeadline
+        return self.host(instance).move_deadline(deadline)
 
-        return self.host(instance).ask(MoveDeadline(instance.folder, deadline))
+    def deadline_in_force(self, instance: Instance) -> float | None:
+        return self.host(instance).deadline_in_force()
 
     def terminate(self, instance: Instance) -> str:
         from inferlab.providers.aws import teardown
 
         return teardown.terminate(self.host(instance))
 
-    def strays(self, name: str, thorough: bool) -> Sequence[Instance]:
+    def strays(self, name: str, thorough: bool) -> Strays:
         by_id = bool(MACHINE_ID.fullmatch(name))
         if not (by_id or thorough):
-            return []
+            return Strays()
         from inferlab.providers.aws import machines
 
         return machines.strays(self._account(None), name, by_id)
@@ -123,8 +130,9 @@ class AwsProvider:
         if region == "all":
             return audit.survey(self._account(None), self.cache, known, None)
         account = self._account(region)
-        used = () if region else (instance.region for instance in known if instance.region)
-        return audit.survey(account, self.cache, known, sorted({account.region, *used}))
+        used = {instance.region for instance in known if instance.region}
+        regions = [region] if region else sorted(account.set_up_regions | used)
+        return audit.survey(account, self.cache, known, regions)
 
     @property
     def _settings(self) -> AwsConfig:

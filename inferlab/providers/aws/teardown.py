@@ -28,7 +28,7 @@ def terminate(host: SsmHost) -> str:
             host.bucket.delete(host.keys.request(layout.FIRST))
     if not found:
         return _read_back(host, "EC2 lists no machine for it")
-    host.rental.terms["machine"], host.rental.launched = found[0]["InstanceId"], True
+    host.adopt(found[0])
     return _read_back(host, f"{found[0]['InstanceId']} is terminated")
 
 

@@ -52,7 +52,7 @@ def survey(project: Project, known: Sequence[Instance], regions: list[str] | Non
     read = ", ".join(region for region in regions if region not in missed)
     notes = [f"Cloud Run in {owner} was audited in {read}.", NOT_AUDITED] if read else []
     unread = [
-        f"Not read in Cloud Run {', '.join(where)}: services. {error}"
+        f"Not read in Cloud Run {', '.join(where)}: services of {owner}. {error}"
         for error, where in failed.values()
     ]
     return Survey(items, notes + [LIST_PRICES] * bool(items), unread)

@@ -1,7 +1,10 @@
 """Cloud Run as a provider. Every command loads this file, so Google's libraries wait for use."""
 
+import time
 from collections.abc import Callable, Sequence
-from math import ceil
+from contextlib import suppress
+from dataclasses import replace
+from math import ceil, inf
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
@@ -11,8 +14,9 @@ from inferlab.core.nouns import Deployment, Instance
 from inferlab.core.offers import MachineType, Quotas
 from inferlab.core.orders import Needs, Order
 from inferlab.core.platform import InstanceEvents, Usage
+from inferlab.hosts.host import UnreachableError
 from inferlab.hosts.local import LocalHost
-from inferlab.providers.cloud import Contained, Quote, Sighting, Work
+from inferlab.providers.cloud import Contained, Quote, Sighting, Strays, Work
 from inferlab.providers.cloudrun import names, shapes
 from inferlab.providers.cloudrun.spec import Spec, cold_start_s
 from inferlab.providers.provider import Survey
@@ -65,7 +69,14 @@ class CloudRunProvider:
         return quotas.check(self._project(region), instance_type)
 
     def install_minutes(self, machine: MachineType, needs: Needs) -> float:
-        return ceil(IMAGE_IMPORT_MINUTES + cold_start_s(needs) / 60)
+        return self.redeploy_minutes(needs, has_engine=False, has_weights=False)
+
+    def redeploy_minutes(self, needs: Needs, *, has_engine: bool, has_weights: bool) -> float:
+        """Each revision loads its weights afresh."""
+        return ceil((0 if has_engine else IMAGE_IMPORT_MINUTES) + cold_start_s(needs) / 60)
+
+    def disk_gb(self, needs: Needs) -> None:
+        return None
 
     def prices(
         self, order: Order, machine: MachineType, needs: Needs
@@ -125,7 +136,13 @@ class CloudRunProvider:
         return ServiceHost(self._service(instance), self._here)
 
     def sight(self, instance: Instance) -> Sighting:
-        return self.host(instance).sight()
+        sighting, rental = self.host(instance).sight(), instance.rental
+        if rental and not rental.launched and sighting.reason:
+            return replace(sighting, missing_for_s=time.time() - rental.launch.get("at", -inf))
+        if sighting.ended_at and instance.pending_deadlines:  # either stop may have deleted it
+            latest = max(sighting.ended_at, min(time.time(), instance.latest_deadline))
+            return replace(sighting, ended_at=latest)
+        return sighting
 
     def events(self, instance: Instance, since: float, until: float) -> list[InstanceEvents]:
         from inferlab.providers.cloudrun import logs
@@ -138,28 +155,58 @@ class CloudRunProvider:
         return metrics.usage(self._project_of(instance), names.service_id(instance), since, until)
 
     def move_deadline(self, instance: Instance, deadline: float) -> float:
-        self._service(instance).arm(deadline)
+        from inferlab.providers.cloudrun import stop
+        from inferlab.providers.cloudrun.errors import GoogleError
+
+        service = self._service(instance)
+        notes = service.rental.launch
+        if first := notes.get("stop"):
+            try:
+                stop.check_queue(service.project)
+            except GoogleError as error:
+                raise LabError(error.cause, error.next_step) from error
+        # An unanswered move may have left a stop. Arming it again finds it, and the next ends it.
+        unanswered = [each for each in instance.pending_deadlines[:-1] if each > time.time()]
+        for each in (*unanswered, deadline):
+            old = notes.get("stop")
+            try:
+                service.arm(each)
+            except LabError as error:
+                lost = isinstance(error, GoogleError) and error.kind == "unanswered"
+                if not lost and notes.get("stop") == first:
+                    raise
+                notes["stop"] = old  # which is still to be cancelled
+                raise UnreachableError(error.cause, error.next_step) from error
         return deadline
+
+    def deadline_in_force(self, instance: Instance) -> float:
+        """Until the move is finished, there may be two stops."""
+        return self.move_deadline(instance, instance.pending_deadlines[-1])
 
     def terminate(self, instance: Instance) -> str:
         return self._service(instance).delete()
 
-    def strays(self, name: str, thorough: bool) -> Sequence[Instance]:
+    def strays(self, name: str, thorough: bool) -> Strays:
         if not (thorough or name.startswith("inferlab-")):
-            return []
+            return Strays()
         from inferlab.providers.cloudrun import strays
 
-        return strays.named(self._project(None), name)
+        return sum((strays.named(project, name) for project in self._projects_for([])), Strays())
 
     def billables(self, known: Sequence[Instance], region: str | None = None) -> Survey:
         from inferlab.providers.cloudrun import audit
 
         regions = None if region in (None, "all") else [str(region)]
-        # One that still lives may be in a project that config.toml no longer names.
-        live = {i.rental.account for i in known if i.rental and not i.ended_at}
-        others = sorted(live - {self._project(None).id})
-        projects = [self._project(None), *(self._project(None, each) for each in others)]
+        projects = self._projects_for(known)
         return sum((audit.survey(project, known, regions) for project in projects), Survey())
+
+    def _projects_for(self, known: Sequence[Instance]) -> list["Project"]:
+        """One that still lives may be in a project that config.toml no longer names."""
+        live = {each.rental.account for each in known if each.rental and not each.ended_at}
+        others = live | {*self._settings.earlier_projects}
+        with suppress(LabError):  # whoever reads the project reports that none is chosen
+            others.discard(self._project(None).id)
+        return [self._project(None, each) for each in (None, *sorted(others))]
 
     @property
     def _settings(self) -> GcpConfig:
@@ -171,7 +218,7 @@ class CloudRunProvider:
     def _project(self, region: str | None, project_id: str | None = None) -> "Project":
         from inferlab.providers.cloudrun.project import Project
 
-        key = (settings := self._settings, region, project_id)
+        key = (repr(settings := self._settings), region, project_id)
         return self._projects.setdefault(key, Project(settings, region, project_id))
 
     def _project_of(self, instance: Instance) -> "Project":

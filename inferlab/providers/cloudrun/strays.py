@@ -1,9 +1,10 @@
 """Finding a service that the ledger does not know."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
+from inferlab.core.errors import LabError
 from inferlab.core.nouns import Instance, Rental
+from inferlab.providers.cloud import Strays
 from inferlab.providers.cloudrun import names
 from inferlab.providers.cloudrun.errors import GoogleError
 from inferlab.providers.cloudrun.project import TIMEOUT_S, Project
@@ -11,8 +12,8 @@ from inferlab.providers.cloudrun.service import require_ours
 from inferlab.providers.cloudrun.shapes import GPU_REGIONS
 
 
-def named(project: Project, name: str) -> list[Instance]:
-    """By its id or its instance's name. The default region is tried first."""
+def named(project: Project, name: str) -> Strays:
+    """By its id or its instance's name, in every region that has GPUs."""
 
     def in_region(region: str) -> list[Instance]:
         there = project.in_region(region)
@@ -44,12 +45,18 @@ def named(project: Project, name: str) -> list[Instance]:
             )
         ]
 
-    if found := in_region(project.region):
-        return found
+    try:
+        _ = project.id, project.credentials
+    except LabError as error:
+        return Strays(unsearched=[f"Cloud Run: {error}"])
     with ThreadPoolExecutor() as threads:
-        searches = [threads.submit(in_region, r) for r in GPU_REGIONS if r != project.region]
-    found = []
-    for search in searches:
-        with suppress(GoogleError):  # a region that the project may not use
+        searches = {region: threads.submit(in_region, region) for region in GPU_REGIONS}
+    found: list[Instance] = []
+    failed: dict[str, GoogleError] = {}
+    for region, search in searches.items():
+        try:
             found += search.result()
-    return found
+        except GoogleError as error:
+            failed[region] = error
+    where = f"Cloud Run {', '.join(failed)} in {project.id}"
+    return Strays(found, [f"{where}: {error}" for error in failed.values()][:1])

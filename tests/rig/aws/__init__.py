@@ -13,6 +13,11 @@ The account
     aws.images["x86_64"], aws.images["arm64"]   the Deep Learning AMIs' ids
     aws.instances(region=...)               as DescribeInstances has them, terminated ones too
     aws.reclaim(instance_id)                a spot interruption
+    aws.age(instance_id, launched_s, changed_s=None)    how long ago it was launched, and stopped or
+                                            ended; with None, EC2 gives no time for that
+    aws.age_files(bucket, seconds)          how long ago each was written
+    aws.forget_machines()                   as EC2 does, an hour after their end
+    aws.regions                             those enabled: three
 
 The record
     aws.calls, aws.called("RunInstances")   each has .service, .operation, .region, .parameters

@@ -1,13 +1,19 @@
 """The account that a test sees. The package's docstring lists what it offers."""
 
 import functools
+import json
 import math
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 
 import boto3
 from botocore import xform_name
 from botocore.config import Config
+from moto.core import DEFAULT_ACCOUNT_ID
+from moto.iam import models as iam
+from moto.iam.access_control import PermissionResult
 from moto.moto_api._internal.models import moto_api_backend
+from moto.s3.models import FakeBucket, s3_backends
 
 from tests.rig.aws.compute import Compute
 from tests.rig.aws.door import MOTO_LOCK, TEST_KEY, AwsError, Door
@@ -21,6 +27,26 @@ ENVIRONMENT = {
     "MOTO_IAM_LOAD_MANAGED_POLICIES": "true",
 }
 session = functools.cache(lambda: boto3.Session(TEST_KEY, "testing"))
+# One for all accounts: with the same address, the product keeps its boto3 clients between tests.
+door = functools.cache(Door)
+
+# moto denies every call on a bucket whose policy has a condition.
+FakeBucket.get_permission = lambda *_: PermissionResult.NEUTRAL
+# It also parses all of AWS's own policies for each account, inside its first call to STS. On a
+# busy machine that outlasts the product's patience.
+iam.aws_managed_policies_data = json.dumps(
+    {k: v for k, v in json.loads(iam.aws_managed_policies_data).items() if "AmazonSSM" in k}
+)
+
+
+def ago(seconds):
+    return (datetime.now(UTC) - timedelta(seconds=seconds)).replace(tzinfo=None)
+
+
+@functools.cache
+def _client(service, region, url):
+    once = Config(retries={"total_max_attempts": 1})
+    return session().client(service, region, endpoint_url=url, config=once)
 
 
 @dataclass
@@ -43,18 +69,19 @@ class Aws(Market, Compute, Fleet):
         Market.__init__(self)
         Compute.__init__(self)
         Fleet.__init__(self, folder, downloads)
+        self.regions = [REGION, "us-west-2", "eu-west-1"]
         self.calls, self.before, self.after = [], [], []
         self._faults, self._unplugged = [], False
-        self._door = Door(self._answer)
+        self._door = door()
+        self._door.answer = self._answer
         self.port = self._door.port
         self.url = f"http://127.0.0.1:{self.port}"
         for name, value in (ENVIRONMENT | {"AWS_ENDPOINT_URL": self.url}).items():
             monkeypatch.setenv(name, value)
 
     def client(self, service, region=REGION):
-        once = Config(retries={"total_max_attempts": 1})
         with MOTO_LOCK:
-            return session().client(service, region, endpoint_url=self.url, config=once)
+            return _client(service, region, self.url)
 
     def called(self, operation):
         return [call for call in self.calls if call.operation == operation]
@@ -68,6 +95,21 @@ class Aws(Market, Compute, Fleet):
             instance = self._instances[instance_id]
             self.end(instance, "Server.SpotInstanceTermination", "Spot instance termination")
 
+    def age(self, instance_id, launched_s, changed_s=None):
+        with MOTO_LOCK:
+            instance = self._instances[instance_id]
+            instance.launch_time = ago(launched_s)
+            said = "" if changed_s is None else f" ({ago(changed_s):%Y-%m-%d %H:%M:%S} GMT)"
+            instance._reason = f"User initiated{said}"
+
+    def age_files(self, bucket, seconds):
+        with MOTO_LOCK:
+            for file in s3_backends[DEFAULT_ACCOUNT_ID]["aws"].get_bucket(bucket).keys.values():
+                file.last_modified = ago(seconds)
+
+    def forget_machines(self):
+        self.ec2_describe_instances = lambda call: {"Reservations": []}
+
     def fail(self, operation, code, status=400, times=None, when=lambda call: True, message=None):
         error = AwsError(code, message or f"The request failed with {code}.", status)
         self._faults.append(Fault(operation, math.inf if times is None else times, when, error))
@@ -80,6 +122,9 @@ class Aws(Market, Compute, Fleet):
 
     def mend(self):
         self._faults, self._unplugged = [], False
+
+    def ec2_describe_regions(self, call):
+        return {"Regions": [{"RegionName": name} for name in self.regions]}
 
     def _answer(self, call):
         if call.by == "test":
@@ -109,7 +154,7 @@ class Aws(Market, Compute, Fleet):
         return self
 
     def __exit__(self, *_):
-        self._door.close()
+        self._door.shut()
         with MOTO_LOCK:
             self.close_machines()
             moto_api_backend.reset()

@@ -111,10 +111,12 @@ class QuietHandler(WSGIRequestHandler):
 class Door:
     """Serves `answer(call)`, which returns a response, or None to drop the connection."""
 
-    def __init__(self, answer):
+    def __init__(self):
+        self.shut()
+
         @Request.application
         def application(request):
-            if response := answer(Call.read(request)):
+            if response := self.answer(Call.read(request)):
                 return response
             with contextlib.suppress(OSError):
                 request.environ["werkzeug.socket"].shutdown(socket.SHUT_RDWR)
@@ -124,5 +126,5 @@ class Door:
         self.port = self._server.server_port
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
 
-    def close(self):
-        self._server.shutdown()
+    def shut(self):
+        self.answer = lambda call: None

@@ -1,0 +1,123 @@
+"""What a Cloud Run service costs, and what is known of it, when calls to Google go wrong."""
+
+import os
+import signal
+import time
+
+import pytest
+
+from inferlab.agent import processes
+from inferlab.lab import setup
+from inferlab.lab.keeper import Keeper
+from tests.rig.assistant import eventually
+from tests.rig.ec2 import age_ledger, seconds
+from tests.rig.gcp.run import limits
+from tests.test_cloud_run import ORDER, lab, only_service, stop_account
+
+__all__ = ["lab", "stop_account"]  # fixtures
+
+pytestmark = pytest.mark.anyio
+
+BOX = {"instance": ORDER["name"]}
+
+
+def tend(lab, after_s):
+    keeper, (instance,) = Keeper(lab), lab.ledger.live()
+    for in_s in (0, after_s):
+        keeper.tend(instance, time.time() + in_s)
+
+
+async def test_a_forced_service_is_kept_in_sight_until_it_is_gone(assistant, gcp, lab):
+    box = await assistant.create_instance(**ORDER)
+    gcp.unplug()
+
+    forced = await assistant.terminate_instance(**BOX, force=True)
+    assert (forced.state, forced.billing.instances) == ("failed", [ORDER["name"]])
+    gcp.mend()
+    tend(lab, 11)
+
+    ended = await assistant.terminate_instance(**BOX)
+    assert gcp.services == {} and "billing" not in ended
+    assert lab.ledger.spending().committed_usd == ended.cost_usd < box.worst_case_usd / 4
+    assert box.cost_at_most and ended.cost_at_most
+
+
+async def test_a_region_that_cannot_be_searched_is_named(assistant, gcp, lab):
+    await assistant.create_instance(**ORDER)
+    (lab.home / "ledger.sqlite").unlink()
+    gcp.fail("ListServices", 503, when=lambda call: call.region == "europe-west1")
+
+    refusal = await assistant.refusal("terminate_instance", **BOX)
+
+    assert f"Not searched in Cloud Run europe-west1 in {gcp.project}" in refusal
+
+
+async def test_a_project_that_setup_has_replaced_is_still_audited(assistant, gcp, lab):
+    lab.config.path.write_text('[gcp]\nproject = "old-project"\n')
+    setup.set_up_gcp(lab, gcp.project, None, None)
+
+    audit = await assistant.audit_billables()
+
+    assert audit.status == "unknown" and "services of old-project" in audit.notes[0]
+
+
+@pytest.mark.parametrize("lost", ["CreateTask", "DeleteTask"])
+async def test_a_move_in_doubt_is_finished_and_leaves_one_stop(
+    assistant, gcp, lab, stop_account, lost
+):
+    await assistant.create_instance(**ORDER)
+    if lost == "CreateTask":
+        gcp.lose_reply(lost, times=None)
+        gcp.fail("GetTask", 503)
+    else:
+        gcp.fail(lost, 503)
+
+    for minutes in (200, 300):
+        refusal = await assistant.refusal("update_instance", **BOX, ttl_minutes=minutes)
+    assert "may have moved" in refusal and len(gcp.tasks) > 1
+    assert (await assistant.list_instances()).codes == ["deadline_unconfirmed"]
+    gcp.mend()
+
+    box, (task,) = await assistant.get_install_progress(**BOX), gcp.tasks.values()
+    assert seconds(task["scheduleTime"]) == pytest.approx(seconds(box.deadline), abs=1)
+    assert seconds(box.deadline) > time.time() + 280 * 60 and box.worst_case_usd > 5 * 1.42
+
+
+async def test_a_refused_move_is_rolled_back(assistant, gcp, lab, stop_account):
+    box = await assistant.create_instance(**ORDER)
+    gcp.fail("CreateTask", 403)
+
+    refusal = await assistant.refusal("update_instance", **BOX, ttl_minutes=900)
+
+    assert "The deadline was not moved" in refusal and not lab.ledger.live()[0].pending_deadlines
+    assert lab.ledger.spending().reserved_usd == pytest.approx(box.worst_case_usd, abs=0.002)
+
+
+async def test_a_late_retry_starts_afresh(assistant, gcp, lab, stop_account):
+    gcp.fail("CreateService", 503)
+    assert "may exist" in await assistant.refusal("create_instance", **ORDER)
+    gcp.mend()
+    age_ledger(lab, 70 * 60)
+
+    box = await assistant.create_instance(**ORDER, ttl_minutes=120)
+
+    assert seconds(box.deadline) > time.time() + 110 * 60 and box.cost_usd < 1.42 / 6
+    assert len(gcp.services) == len(gcp.tasks) == 1
+    assert lab.ledger.spending().committed_usd == box.worst_case_usd
+
+
+async def test_the_keeper_puts_back_a_maximum_that_a_killed_test_left_raised(assistant, gcp, lab):
+    await assistant.create_instance(**ORDER, settings={"slots": 1})
+    await assistant.run_scale_out_test(**BOX, output_tokens=16, seconds=600, wait_s=0)
+    await eventually(lambda: gcp.url_requests)
+    assert limits(only_service(gcp))[1] == 2
+    for process in processes.marked_processes(lab.home / "scale-outs"):
+        os.kill(process.pid, signal.SIGKILL)
+    await eventually(lambda: not processes.marked_processes(lab.home / "scale-outs"))
+
+    def restored():
+        tend(lab, 61)
+        return limits(only_service(gcp))[1] == 1
+
+    await eventually(restored, 20)
+    assert lab.billing().usd_per_hour == pytest.approx(1.42, abs=0.01)
