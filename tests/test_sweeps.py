@@ -112,7 +112,9 @@ async def test_bursts_send_every_user_once_five_times_with_a_pause(assistant, pa
         json.loads(p.read_text()) for p in sorted(Path(run.folder).glob("trials/*[0-9].json"))
     ]
     assert (level.repeats, level.requests) == (5, 15)
-    assert level.wall_s > level.response_time_s >= 2 * 0.034
+    # They end 1, 2 and 3 replies after the first is sent, and the others are sent a little later.
+    latest_send_s = max(record.sent_s for record in records_of(run))
+    assert level.wall_s > level.response_time_s >= 2 * 0.034 - latest_send_s
     assert all(b["started_at"] - a["started_at"] > 0.3 for a, b in itertools.pairwise(trials))
 
 

@@ -18,9 +18,10 @@ R = TypeVar("R", bound=Result)
 def call(use_case: Callable[[Lab], R]) -> R:
     """Run it on the environment's home. Success or failure, the caller learns what is billing."""
     lab = Lab.from_environment()
-    with suppress(LabError, OSError):  # after a restart of this machine, the first call does it
-        keeper.ensure(lab)
     try:
+        lab.ledger.refuse_if_newer()
+        with suppress(LabError, OSError):  # after a restart of this machine, the first call does it
+            keeper.ensure(lab)
         result = use_case(lab)
     except (LabError, ValidationError, OSError, UnicodeError) as error:
         raise explained(error) from error

@@ -14,7 +14,7 @@ from inferlab.agent.runner import explain
 from inferlab.core.errors import LabError
 from inferlab.core.nouns import Finding, Instance, Run
 from inferlab.core.scale_out import ScaleOutTest
-from inferlab.lab import measure, rentals, worker
+from inferlab.lab import measure, worker
 from inferlab.lab.lab import Lab
 from inferlab.lab.snapshots import look, ready
 from inferlab.lab.waiting import describe
@@ -181,6 +181,8 @@ class Driver:
             self._former_maximum.unlink(missing_ok=True)
 
     def _rescale(self, instance: Instance, maximum: int) -> None:
+        from inferlab.lab import rentals  # slow to load, and reading a run has no use for it
+
         assert instance.rental
         terms = instance.rental.terms
         # `copies` stays high until a change has been read back, whatever the terms say.

@@ -3,7 +3,7 @@
 import math
 import sqlite3
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -130,6 +130,12 @@ class Ledger:
         with self._transaction() as database:
             database.execute("DELETE FROM holds WHERE name = ?", (name,))
 
+    def refuse_if_newer(self) -> None:
+        """A damaged ledger passes: much can be done without it, and what needs it says so."""
+        if self._path.exists():
+            with suppress(sqlite3.DatabaseError), closing(self._connect()) as database:
+                self._format(database)
+
     def spending(self) -> Spending:
         with self._connection() as database:
             return _spending(database)
@@ -158,7 +164,7 @@ class Ledger:
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
         try:
-            with closing(sqlite3.connect(self._path, BUSY_TIMEOUT_S, isolation_level=None)) as db:
+            with closing(self._connect()) as db:
                 if self._format(db) < FORMAT:
                     self._migrate(db)
                 yield db
@@ -168,6 +174,9 @@ class Ledger:
                 "If the disk is full, free some space. If the file is damaged, move it aside: "
                 "audit_billables finds running engines without it.",
             ) from error
+
+    def _connect(self) -> sqlite3.Connection:
+        return sqlite3.connect(self._path, BUSY_TIMEOUT_S, isolation_level=None)
 
     def _migrate(self, database: sqlite3.Connection) -> None:
         with database:
@@ -182,7 +191,7 @@ class Ledger:
         if found > FORMAT:
             raise LabError(
                 f"The ledger {self._path} has format {found}, and this version reads {FORMAT}.",
-                "Upgrade inferlab. The file was not changed.",
+                "Upgrade inferlab. Nothing in this home was changed.",
             )
         return found
 

@@ -2,6 +2,7 @@
 
 import textwrap
 import traceback
+from pathlib import Path
 
 from inferlab.core.errors import LabError
 from inferlab.core.nouns import Finding, one_of_each
@@ -38,7 +39,7 @@ def _verdict(lab: Lab, name: str, selector: str) -> Verdict:
         id=selector,
         differences=[each.name for each in differences if each.kind == "differs"],
         summary=textwrap.shorten(report.summary, LONGEST_SUMMARY, placeholder="…"),
-        report=report.path,
+        report=str(Path(report.path).relative_to(lab.home)),
     )
 
 

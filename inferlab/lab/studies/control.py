@@ -177,6 +177,8 @@ def _result(lab: Lab, record: StudyRecord, status: Status) -> StudyResult:
     if failed := [row for row in result.variants if row.error]:
         result.findings.append(_variants_failed(failed))
     if conclusion:
+        for each in conclusion.comparisons:  # stored relative to the home, which may move
+            each.report = str(lab.home / each.report)
         result.comparisons, result.audit = conclusion.comparisons, conclusion.audit
         result.report = next((each.report for each in conclusion.comparisons), None)
         result.findings += conclusion.findings

@@ -1,0 +1,116 @@
+"""The manual's examples run, and its links and lists are whole."""
+
+import re
+import shlex
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+import typer.main
+
+from inferlab.cli.commands import app
+from inferlab.store.config import load_config
+from inferlab.workloads import study_files
+from tests.rig.assistant import ROOT, shown
+
+PAGES = {p.name: p.read_text("utf-8") for p in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page], re.M | re.S)
+
+
+def commands(text):
+    lines = text.replace("\\\n", " ").splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("inferlab ")]
+
+
+def inferlab(*argv):
+    done = subprocess.run(
+        [sys.executable, "-m", "inferlab.cli", *argv, "--json"], capture_output=True, text=True
+    )
+    assert done.returncode == 0, (argv, done.stdout, done.stderr)
+    return shown(done.stdout)
+
+
+def test_every_command_in_the_manual_parses():
+    in_blocks = [argv for page in PAGES for text in blocks(page, "sh") for argv in commands(text)]
+    in_table = commands("\n".join(re.findall(r"\| `(inferlab [^`]+)`", PAGES["README.md"])))
+
+    assert len(in_blocks) > 50 and len(in_table) > 5
+    for argv in [*in_blocks, *in_table]:
+        command = typer.main.get_command(app)
+        while hasattr(command, "commands"):
+            command, argv = command.commands[argv[0]], argv[1:]
+        command.make_context("inferlab", argv)
+
+
+@pytest.mark.engines
+def test_the_readmes_steps_run_on_a_real_engine(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    steps = [argv for text in blocks("README.md", "sh") for argv in commands(text)]
+
+    results = {argv[0]: inferlab(*argv) for argv in steps}
+
+    assert results["study"].state == "preview" and results["deploy"].observed.slots == 4
+    assert results["audit"].status == "clean"
+    compared = inferlab("compare", *(run.run for run in results["runs"].runs))
+    assert "slots" in [each.name for each in compared.differences]
+
+
+def test_the_examples_for_results_and_users_files_run(paced, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    files = {
+        "prompts.jsonl": blocks("input-files.md", "json"),
+        "trace.csv": blocks("input-files.md", "csv"),
+        "questions.csv": blocks("question-files.md", "csv"),
+        "questions.jsonl": blocks("question-files.md", "json"),
+    }
+    for name, (text,) in files.items():
+        Path(name).write_text(text, "utf-8")
+    inferlab("attach", "box", paced(ttft_ms=5, itl_ms=0.2).url)
+    run = inferlab("sweep", "box", "--users", "1", "--prompts-file", "prompts.jsonl")
+    replay = inferlab("sweep", "box", "--trace-file", "trace.csv")
+    evals = [inferlab("eval", "box", "--suite", f"questions.{end}") for end in ("csv", "jsonl")]
+
+    assert (run.levels[0].failed, replay.levels[0].output_tokens) == (0, 40 + 180)
+    assert [each.quality.questions for each in evals] == [2, 1]
+    for page in ("comparing.md", "reports.md"):
+        for argv in (argv for text in blocks(page, "sh") for argv in commands(text)):
+            inferlab(*(run.run if word.endswith("RUN") else word for word in argv))
+    assert Path("l4.html").exists() and Path("baseline.json").exists()
+
+
+def test_every_toml_example_is_read(tmp_path):
+    examples = [(page, text) for page in PAGES for text in blocks(page, "toml")]
+    for page, text in examples:
+        (path := tmp_path / "example.toml").write_text(text, "utf-8")
+        if page == "studies.md":
+            assert len(study_files.read(str(path)).variants) == 4
+        else:
+            config = load_config(path)
+            assert all(getattr(config, key) for key in tomllib.loads(text)), page
+    assert len(examples) > 3
+
+
+def test_every_link_leads_somewhere_and_every_page_is_in_the_readme():
+    def anchors(page):
+        titles = re.findall(r"^#+ (.*)", PAGES[page], re.M)
+        return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+    for page, text in PAGES.items():
+        folder = ROOT if page == "README.md" else ROOT / "docs"
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+            assert (folder / path).exists(), (page, path)
+            assert not anchor or anchor in anchors(Path(path).name or page), (page, path, anchor)
+        assert page == "README.md" or f"(docs/{page})" in PAGES["README.md"]
+
+
+def test_every_finding_has_its_cure_in_the_manual():
+    source = "".join(path.read_text("utf-8") for path in ROOT.glob("inferlab/**/*.py"))
+    codes = set(re.findall(r'\bcode="(\w+)"', source))
+
+    assert len(codes) > 50
+    assert {code for code in codes if f"`{code}`" not in PAGES["findings.md"]} == set()
