@@ -1,12 +1,17 @@
 """The real user data and the real agent, on machines that are sandboxes."""
 
 import json
+import threading
 import time
 
 import pytest
 from mcp import Client
 
+from inferlab.agent.ec2.layout import ROOT
+from inferlab.agent.files import write_atomically
+from inferlab.agent.folder import DEADLINE
 from inferlab.lab.lab import Lab
+from inferlab.providers.aws import teardown
 from inferlab.providers.aws.policy import operator_policy
 from inferlab.store.config_edit import set_in_table
 from tests.conftest import DOWNLOADS
@@ -20,13 +25,14 @@ pytestmark = pytest.mark.anyio
 TOKEN = "hf_" + "x7" * 17
 READY = ORDER | {"wait_s": 150}
 LONG = {"users": [1, 2], "requests_per_user": None, "seconds": 2, "repeats": 100, "wait_s": 0}
+NO_PAUSES = {"BASH_FUNC_sleep%%": "() { :; }"}  # in the boot script
 T4 = {"instance": "t4"}
 S3_ACTIONS = {"ListObjectsV2": "ListBucket", "ListBuckets": "ListAllMyBuckets"}
 
 
 @pytest.fixture
 def lab(aws, monkeypatch, closing, paced_program):
-    aws.boot_machines(ec2.prepare(monkeypatch, closing, DOWNLOADS, token=TOKEN))
+    aws.boot_machines(ec2.prepare(monkeypatch, closing, DOWNLOADS, token=TOKEN), env=NO_PAUSES)
     monkeypatch.delenv("THE_TOKEN")
     publish_vllm(aws.docker, paced_program)
     aws.calls.clear()
@@ -152,11 +158,12 @@ async def test_the_deadline_moves_within_the_budget_and_survives_a_reboot(assist
 
 
 async def test_the_machine_ends_itself_at_its_deadline_and_keeps_its_levels(assistant, aws, lab):
-    await assistant.create_instance(**READY)
+    box = await assistant.create_instance(**READY)
     await assistant.update_instance(instance="t4", ttl_minutes=6)
     run = await with_a_trial_done(assistant)
 
-    await assistant.update_instance(instance="t4", ttl_minutes=0.25)
+    deadline = aws.machines[box.terms.machine].path(ROOT / lab.instance("t4").folder / DEADLINE)
+    write_atomically(deadline, repr(time.time()).encode())  # as if those minutes had passed
     await eventually(lambda: running(aws) == [], 120)
 
     assert not aws.called("TerminateInstances")
@@ -184,11 +191,14 @@ async def test_a_failed_install_gives_its_cause_and_the_machine_ends_itself(
 ):
     crash = "sys.exit('torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB')"
     publish_vllm(aws.docker, paced_program, first=crash)
-    set_in_table(lab.config.path, "aws", "failed_grace_minutes", 0.25)
+    set_in_table(lab.config.path, "aws", "failed_grace_minutes", 0.1)
+    seen = threading.Event()  # until then its last words are held up, and so is its end
+    aws.before.append(lambda call: "farewell" in call.parameters.get("Key", "") and seen.wait(20))
 
     box = await assistant.create_instance(**READY)
+    seen.set()
     assert (box.state, box.stages[-1].name) == ("failed", "start engine")
-    assert "after 0.25 minutes" in box.error and box.codes[0] == "no_working_memory"
+    assert "after 0.1 minutes" in box.error and box.codes[0] == "no_working_memory"
 
     await eventually(lambda: running(aws) == [], 120)
     after = await ended(assistant)
@@ -211,7 +221,8 @@ async def test_a_machine_that_cannot_fetch_the_agent_says_so_and_ends(assistant,
     await eventually(lambda: machine.shutdown_at < time.time() + 200)
 
 
-async def test_a_dead_machine_does_not_block_its_teardown(assistant, aws, lab):
+async def test_a_dead_machine_does_not_block_its_teardown(assistant, aws, lab, monkeypatch):
+    monkeypatch.setattr(teardown, "LAST_WORDS_S", 1)
     box = await assistant.create_instance(**READY)
     run = await with_a_trial_done(assistant)
     aws.machines[box.terms.machine].freeze()

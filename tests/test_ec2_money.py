@@ -208,22 +208,29 @@ def test_no_crash_or_lost_reply_leaks_a_machine(aws, lab, closing, fault):
         return len(writes), lab.ledger.live()
 
     def run_with_a_fault(command):
-        """At the first call that has had none. Returns whether there was such a call."""
-        count, nth = itertools.count(), len(struck[command[0]])
+        """At each call that has had none, for as long as it goes on. Says whether there was one."""
+        done = struck[command[0]]
+        count, nth, lost = itertools.count(), len(done), []
 
         def strike(call):
-            if due := next(count) == nth:
-                struck[command[0]].append(call.operation)
+            if lost and lost.pop() == (call.operation, call.parameters):
+                return False  # it is being sent again
+            if due := next(count) == len(done):
+                done.append(call.operation)
+                lost.append((call.operation, call.parameters))
                 if fault != "lose reply":
                     os.kill(controller.pid, signal.SIGKILL)
             return due
 
         hooks = aws.before if fault == "kill before" else aws.after
-        aws.lose_reply("*", when=strike) if fault == "lose reply" else hooks.append(strike)
+        if fault == "lose reply":
+            aws.lose_reply("*", times=None, when=strike)
+        else:
+            hooks.append(strike)
         controller.run(*command)
         aws.mend()
         hooks.clear()
-        return len(struck[command[0]]) > nth
+        return len(done) > nth
 
     def crash_and_repeat(command):
         before = state()
@@ -420,8 +427,7 @@ async def test_an_update_in_doubt_is_held_until_it_can_no_longer_arrive(assistan
 
 
 async def test_a_late_retry_gets_its_whole_lifetime_and_pays_from_its_launch(assistant, aws, lab):
-    aws.fail("RunInstances", "InternalError", 500, times=1)
-    aws.fail("RunInstances", "ExpiredToken")
+    aws.fail("RunInstances", "InternalError", 500)
     assert "may have started" in await assistant.refusal("create_instance", **ORDER)
     aws.mend()
 
@@ -437,8 +443,7 @@ async def test_a_late_retry_gets_its_whole_lifetime_and_pays_from_its_launch(ass
 
 
 async def test_a_request_that_is_sent_again_is_charged_from_the_launch(assistant, aws, lab):
-    aws.fail("RunInstances", "InternalError", 500, times=1)
-    aws.fail("RunInstances", "ExpiredToken")
+    aws.fail("RunInstances", "InternalError", 500)
     await assistant.refusal("create_instance", **ORDER)
     aws.mend()
     instance = lab.instance("t4")

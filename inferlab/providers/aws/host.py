@@ -81,6 +81,8 @@ class SsmHost:
         rental.began_at = rental.began_at or machine["LaunchTime"].timestamp()
 
     def sight(self) -> Sighting:
+        if self.instance.ended_at:
+            return Sighting(self.instance.ended_at, self.instance.end_reason)
         with self._reaching():
             machine = next(iter(self.machines()), None)
             if machine and not machines.has_ended(machine):

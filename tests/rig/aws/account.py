@@ -9,12 +9,14 @@ from datetime import UTC, datetime, timedelta
 import boto3
 from botocore import xform_name
 from botocore.config import Config
+from botocore.retries.standard import ExponentialBackoff
 from moto.core import DEFAULT_ACCOUNT_ID
 from moto.iam import models as iam
 from moto.iam.access_control import PermissionResult
 from moto.moto_api._internal.models import moto_api_backend
 from moto.s3.models import FakeBucket, s3_backends
 
+from inferlab.providers.aws import launch
 from tests.rig.aws.compute import Compute
 from tests.rig.aws.door import MOTO_LOCK, TEST_KEY, AwsError, Door
 from tests.rig.aws.fleet import Fleet
@@ -72,6 +74,9 @@ class Aws(Market, Compute, Fleet):
         self.regions = [REGION, "us-west-2", "eu-west-1"]
         self.calls, self.before, self.after = [], [], []
         self._faults, self._unplugged = [], False
+        # A fault is met again at once, as often as it would be, and not after a pause.
+        monkeypatch.setattr(ExponentialBackoff, "delay_amount", lambda *_: 0)
+        monkeypatch.setattr(launch, "PAUSES_S", (0,) * len(launch.PAUSES_S))
         self._door = door()
         self._door.answer = self._answer
         self.port = self._door.port

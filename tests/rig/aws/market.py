@@ -20,6 +20,7 @@ ON_DEMAND = {
 SPOT = {"g5g.xlarge": 0.1458, "g4dn.xlarge": 0.3559, "g6.xlarge": 0.7033}
 QUOTA_CODES = ("L-DB2E81BA", "L-3819A6DF", "L-417A185B", "L-7212CCBC")
 GPU_TYPES = {name: each for name, each in INSTANCE_TYPES.items() if "GpuInfo" in each}
+CATALOGUE = {}  # replies that never change, and that moto is slow to write
 MATCHES = {
     "TERM_MATCH": lambda value, wanted: value == wanted,
     "EQUALS": lambda value, wanted: value == wanted,
@@ -76,6 +77,14 @@ class Market:
         self.placement_scores = {"use1-az1": 1}
         self.quotas = dict.fromkeys(QUOTA_CODES, 16)
         self.default_quotas = dict.fromkeys(QUOTA_CODES, 0)
+
+    def ec2_describe_instance_types(self, call):
+        question = (call.operation, call.region, repr(call.parameters))
+        if question not in CATALOGUE:
+            CATALOGUE[question] = call.forward()
+        return CATALOGUE[question]
+
+    ec2_describe_instance_type_offerings = ec2_describe_instance_types
 
     def pricing_get_products(self, call):
         filters = call.parameters.get("Filters", [])
