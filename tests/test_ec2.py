@@ -119,6 +119,7 @@ async def test_a_g5g_gets_swap_and_a_source_build(assistant, aws, lab, paced_pro
     assert seconds(box.deadline) - time.time() > 5 * 3600
     ran = aws.machines[box.terms.machine].programs_run
     assert ran[0][0] == "shutdown" and any("torch_cuda_arch_list=7.5" in argv for argv in ran)
+    assert ["systemctl", "mask", "--now", "apt-daily.timer", "apt-daily-upgrade.timer"] in ran
     assert ["swapon", "/opt/inferlab/cache/swap-14"] in ran
 
     await assistant.update_instance(**T4, ttl_minutes=30)  # too short for a second build

@@ -357,7 +357,9 @@ async def test_an_ended_row_does_not_hide_a_live_machine_of_its_name(assistant, 
     aws.fail("DescribeInstances", "UnauthorizedOperation", 403)
     blind = await assistant.terminate_instance(instance="t4")
     aws.mend()
-    stray = await assistant.terminate_instance(instance="t4")
+    assert "has the same name" in await assistant.refusal("terminate_instance", instance="t4")
+    (namesake,) = running(aws)
+    stray = await assistant.terminate_instance(instance=namesake["InstanceId"])
 
     assert "Not searched in AWS" in blind.summary
     assert "found by its tags" in stray.summary and running(aws) == []

@@ -19,7 +19,9 @@ tools = Toolset()
 def terminate_instance(
     call: Call,
     instance: InstanceName,
-    force: Annotated[bool, Field(description="Forget it even if its host is unreachable.")] = False,
+    force: Annotated[
+        bool, Field(description="If unreachable: forget an SSH one; keep trying a cloud's.")
+    ] = False,
 ) -> Teardown:
     """Save results and logs, end the instance, and read back that it is gone. An attached server
     is only forgotten. Follow with audit_billables."""

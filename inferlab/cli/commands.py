@@ -303,7 +303,9 @@ def list_runs(
 def terminate(
     lab: Lab,
     name: Name,
-    force: Annotated[bool, Option("--force", help="Forget it if its host is unreachable.")] = False,
+    force: Annotated[
+        bool, Option("--force", help="If unreachable: forget an SSH one; keep trying a cloud's.")
+    ] = False,
 ) -> Result:
     """End an instance, and check that it is gone."""
     return teardown.terminate(lab, name, force)

@@ -14,7 +14,7 @@ from pydantic.fields import FieldInfo
 
 from inferlab.core.comparison import Gate
 from inferlab.core.errors import LabError
-from inferlab.core.results import Audit, InstanceResult, Result, RunResult
+from inferlab.core.results import Audit, InstanceResult, Result, RunResult, Teardown
 from inferlab.core.signatures import FlatSignature
 from inferlab.core.study import StudyResult
 from inferlab.lab import history
@@ -203,7 +203,7 @@ def _exit_code(name: str, result: Result) -> int:
 def _is_bad_news(result: Result) -> bool:
     if isinstance(result, RunResult) and result.state == "done" and result.kind == "sweep":
         return all(level.failed == level.requests for level in result.levels)
-    if isinstance(result, InstanceResult | RunResult):
+    if isinstance(result, InstanceResult | RunResult | Teardown):
         return result.state == "failed"
     if isinstance(result, StudyResult):
         failed = result.state == "failed" or any(row.error for row in result.variants)

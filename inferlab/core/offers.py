@@ -7,6 +7,8 @@ from inferlab.core.gpus import GpuSpec
 from inferlab.core.nouns import Value, optional
 from inferlab.core.results import Result
 
+HOURS_PER_MONTH = 730  # as both clouds count
+
 Market = Literal["on_demand", "spot"]
 ExtraWork = Literal["source_build", "swap", "patch"]
 

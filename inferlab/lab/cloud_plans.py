@@ -7,7 +7,7 @@ from inferlab.analysis.services import service_findings
 from inferlab.core.errors import LabError
 from inferlab.core.gpu_checks import ImageCheck
 from inferlab.core.nouns import Deployment, Finding
-from inferlab.core.offers import MachineType
+from inferlab.core.offers import HOURS_PER_MONTH, MachineType
 from inferlab.core.orders import Needs, Order
 from inferlab.core.plan import Plan
 from inferlab.core.settings import Settings
@@ -21,7 +21,6 @@ from inferlab.lab.lab import Lab
 from inferlab.lab.runtimes import Machine
 from inferlab.providers.cloud import Cloud, Contained, Work
 
-HOURS_PER_MONTH = 730
 WORKING_MINUTES = 60.0  # that the default lifetime leaves after the install
 GIB_PER_BUILD_JOB = 2.5
 
@@ -92,9 +91,9 @@ def worst_case_usd(cloud: Cloud, most_usd_per_hour: float, lifetime_s: float) ->
 
 def outline(lab: Lab, ask: Ask, kind: MachineType) -> Outline:
     cloud, engine, settings = lab.cloud(ask.provider), ask.engine, ask.settings
-    launcher = engine_for(lab, engine).launcher
-    hardware = of_type(kind, engine, settings)
-    sizing = plans.size(lab, hardware, engine, ask.model, settings)
+    known = engine_for(lab, engine)
+    launcher, hardware = known.launcher, of_type(kind, known, settings)
+    sizing = plans.size(lab, hardware, known, ask.model, settings)
     capability = kind.gpu.capability
     needs = Needs(
         weights_gb=sizing.weights_gib * 1.074 if sizing.weights_gib else None,
@@ -141,7 +140,9 @@ def checked(
     plans.refuse(found.sizing, skip_fit_check, found.cured)
     if autoscaler := lab.autoscalers.get(ask.provider):
         deployment, work = _contained(lab, ask, found.kind, found.needs, ask_hub=True)
-        autoscaler.check_weights(ask.order, found.kind.region, work.container)
+        staged = autoscaler.check_weights(ask.order, found.kind.region, work.container, ask.engine)
+        if staged and deployment.weights:
+            deployment.weights = staged.model_copy(update={"path": deployment.weights.path})
         deployment.id = identity or deployment.id
         deployment.command = autoscaler.command(ask.order, found.kind, work)
         return plans.annotated(deployment, found.sizing), work

@@ -23,7 +23,7 @@ AUDIT_NEXT = "Confirm that nothing is left with audit_billables."
 ASKED = "The instance was terminated."
 
 
-def terminate(lab: Lab, name: str, force: bool = False, reason: str = ASKED) -> Teardown:
+def terminate(lab: Lab, name: str, force: bool = False) -> Teardown:
     """With `force`, an instance whose host cannot be reached is forgotten. One in a cloud is left
     to the keeper instead, and counts as billing until its end is confirmed."""
     with lab.changing(name):
@@ -32,6 +32,12 @@ def terminate(lab: Lab, name: str, force: bool = False, reason: str = ASKED) -> 
         if known is None and ended_here:
             return Teardown(instance=name, summary=ended_here[0], next_step=AUDIT_NEXT)
         strays = Strays() if known and not known.ended_at else _strays_in_clouds(lab, name, known)
+        if strays.found and known:  # a repeated call must not end somebody else's namesake
+            raise LabError(
+                f"{name!r} has ended, and another with inferlab's tags has the same name and "
+                "still bills. It is from a ledger that was lost, or from another home.",
+                "If it is yours, give its id, from audit_billables, as instance.",
+            )
         if strays.found:
             result = _end_stray(lab, name, strays.found[0], force)
         elif known is None and strays.unsearched:
@@ -40,7 +46,7 @@ def terminate(lab: Lab, name: str, force: bool = False, reason: str = ASKED) -> 
                 f"{_unsearched(strays)} If it may be there, cure that and try again.",
             )
         else:
-            result = _terminate(lab, lab.instance(name), force, reason)
+            result = _terminate(lab, lab.instance(name), force, ASKED)
     result.summary = f"{result.summary} {_unsearched(strays)}".strip()
     return result
 

@@ -128,15 +128,18 @@ class Visit:
         for pause_s in TEARDOWN_PAUSES_S:
             time.sleep(pause_s)
             try:
-                if (instance := self._lab.ledger.named(self._name)) and not instance.ended_at:
-                    with suppress(OSError):
-                        self._conductor.reporter.stage(f"{self._place.name}: tear down")
-                    teardown.terminate(self._lab, self._name, reason="Its study ended it.")
+                self._end_instance()
                 break
             except Exception:
                 traceback.print_exc()
         with suppress(LabError):
             self._lab.ledger.release(self._name)
+
+    def _end_instance(self) -> None:
+        if (instance := self._lab.ledger.named(self._name)) and not instance.ended_at:
+            with suppress(OSError):
+                self._conductor.reporter.stage(f"{self._place.name}: tear down")
+            teardown.end(self._lab, instance, "Its study ended it.")
 
     def _take_turn(self, variant: Variant, steps: list[Step]) -> None:
         for step in steps:
@@ -181,7 +184,7 @@ class Visit:
             if not (inherited and self._booking.worst_case_usd and self._machine_is_lost(error)):
                 raise
             # It was dying when this variant came, as a spot machine is for two minutes.
-            teardown.terminate(self._lab, self._name)
+            self._end_instance()
             self._install(variant)
 
     def _machine_is_lost(self, error: LabError) -> bool:
@@ -205,7 +208,7 @@ class Visit:
                 getattr(live.deployment, key) != what[key]
                 for key in ("engine", "model", "settings")
             ):
-                teardown.terminate(lab, self._name)  # the launch of a variant that has failed
+                self._end_instance()  # the launch of a variant that has failed
         elif live:
             instances.deploy(lab, Wait(0), self._name, **what)
             return

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from inferlab.core.errors import LabError
 from inferlab.core.nouns import Instance
+from inferlab.core.offers import HOURS_PER_MONTH
 from inferlab.core.results import Billable
 from inferlab.providers.aws import audit_compute as compute
 from inferlab.providers.aws import audit_storage as storage
-from inferlab.providers.aws import rates
 from inferlab.providers.aws.account import Account
 from inferlab.providers.aws.audit_region import Region
 from inferlab.providers.aws.errors import AwsError
@@ -129,5 +129,5 @@ def _some(things: list[str], between: str = ", ", most: int = 6) -> str:
 
 def _by_urgency(item: Billable) -> tuple[bool, bool, float]:
     """A long list is cut short, so ours lead, then machines, then the dearest."""
-    monthly = item.usd_per_month or (item.usd_per_hour or 0) * rates.HOURS_PER_MONTH
+    monthly = item.usd_per_month or (item.usd_per_hour or 0) * HOURS_PER_MONTH
     return not item.ours, item.kind != "machine", -monthly

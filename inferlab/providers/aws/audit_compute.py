@@ -1,5 +1,6 @@
 """The audit's readers for machines, their disks, what launches them, and their network."""
 
+from inferlab.core.offers import HOURS_PER_MONTH
 from inferlab.core.results import Billable
 from inferlab.providers.aws import rates
 from inferlab.providers.aws.audit_region import Region
@@ -54,7 +55,7 @@ def _running(
 
     hourly, alone = None, _recorded_price(region, machine) or listed
     if alone and disks is not None and None not in monthly:
-        hourly = alone + sum(filter(None, monthly)) / rates.HOURS_PER_MONTH
+        hourly = alone + sum(filter(None, monthly)) / HOURS_PER_MONTH
         hourly += _lent_addresses(machine) * rates.ADDRESS_USD_PER_HOUR
 
     market = machine.get("InstanceLifecycle", "on demand")

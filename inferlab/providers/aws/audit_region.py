@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from inferlab.core.nouns import Instance, as_time
+from inferlab.core.offers import HOURS_PER_MONTH
 from inferlab.core.results import Billable
-from inferlab.providers.aws import names, prices, rates
+from inferlab.providers.aws import names, prices
 from inferlab.providers.aws.account import Account
 from inferlab.providers.aws.footing import Resource
 
@@ -62,7 +63,7 @@ class Region:
         if not ours and tags.get("Name"):
             detail += f"; named {tags['Name'][:LONGEST_NAME]!r}"
         if monthly is not None:
-            hourly = monthly / rates.HOURS_PER_MONTH
+            hourly = monthly / HOURS_PER_MONTH
         return Billable(
             kind=kind,
             id=its_id,

@@ -47,6 +47,8 @@ END
 chmod +x {layout.ARM} {PER_BOOT}/inferlab
 {layout.ARM}
 echo "$began $(date +%s.%N)" >{layout.BOOT_TIMES}
+# An upgrade during a run would take CPU from it, and could replace the GPU's driver.
+systemctl mask --now apt-daily.timer apt-daily-upgrade.timer || true
 
 cat >{layout.ORDERS} <<'END'
 {msgspec.json.encode(orders).decode()}

@@ -3,11 +3,10 @@
 from math import ceil
 
 from inferlab.core.offers import MachineType
-from inferlab.core.orders import Needs
+from inferlab.core.orders import UNKNOWN_WEIGHTS_GB, Needs
 from inferlab.providers.aws.rates import ADDRESS_USD_PER_HOUR, hourly_disk_usd
 
 IMAGE_GB = 75  # the machine image's own volume, until the account says
-UNKNOWN_WEIGHTS_GB = 40.0
 # On a g4dn.xlarge, vLLM's image took 155 s to pull, its patch 38 s, and its start 207 s.
 BOOT_MINUTES = 3.0
 WEIGHTS_GB_PER_MINUTE = 5.0  # below a gp3 disk's 125 MiB/s

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-HOURS_PER_MONTH = 730
+from inferlab.core.offers import HOURS_PER_MONTH
+
 GB = 2**30  # as AWS bills it
 
 ADDRESS_USD_PER_HOUR = 0.005

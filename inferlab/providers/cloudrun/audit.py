@@ -8,6 +8,7 @@ from google.cloud import run_v2
 
 from inferlab.core.errors import LabError
 from inferlab.core.nouns import Instance, as_time
+from inferlab.core.offers import HOURS_PER_MONTH
 from inferlab.core.results import Billable
 from inferlab.providers.cloudrun import names, shapes
 from inferlab.providers.cloudrun.errors import GoogleError
@@ -92,7 +93,7 @@ def _billable(service: run_v2.Service, region: str, known: Sequence[Instance]) -
     mark = service.labels.get(names.ID_LABEL) if ours else None
     deadline = next((each.deadline for each in known if each.id == mark), None)
     (least, most), price = instance_range(service), _usd_per_hour(service, region)
-    monthly = None if price is None else round(least * price * shapes.HOURS_PER_MONTH, 2)
+    monthly = None if price is None else round(least * price * HOURS_PER_MONTH, 2)
     facts = (
         accelerator(service) or "an unnamed GPU",
         f"minimum {least}, maximum {most} instances",

@@ -7,7 +7,6 @@ from inferlab.core.errors import LabError, unknown
 from inferlab.core.gpus import gpu_named
 from inferlab.core.offers import MachineType
 
-HOURS_PER_MONTH = 730
 PRICED_AT = "2026-11"
 USD_PER_VCPU_S, USD_PER_GIB_S = 0.000018, 0.000002  # instance-based billing, which a GPU needs
 TIER_2_REGIONS = ("asia-southeast1", "asia-south2")

@@ -1,0 +1,85 @@
+"""`inferlab setup aws`: prepares a region, and records it in config.toml."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from inferlab.core.errors import LabError
+from inferlab.core.results import Result
+from inferlab.core.settings import VARIABLE_NAME
+from inferlab.providers.aws import footing, setup
+from inferlab.providers.aws.account import Account
+from inferlab.providers.aws.policy import TOKEN_SECRET, operator_policy
+from inferlab.providers.aws.undo import undo
+from inferlab.store.config import AwsConfig, load_config
+from inferlab.store.config_edit import set_in_table
+
+
+class CloudSetup(Result):
+    account: str
+    region: str
+    pieces: list[str]
+    policy: dict[str, Any] | None = None  # the least that the tools need
+
+
+def set_up(
+    config_path: Path,
+    region: str | None = None,
+    hf_token_env: str | None = None,
+    hf_token_secret: str | None = None,
+) -> CloudSetup:
+
+    if hf_token_env is not None and hf_token_secret is not None:
+        raise LabError("--hf-token-env and --hf-token-secret both give the token.", "Give one.")
+    token = None if hf_token_env is None else _token_in(hf_token_env)
+    config = load_config(config_path).aws or AwsConfig()
+    if secret := TOKEN_SECRET if token else hf_token_secret:
+        config = config.model_copy(update={"hf_token_secret": secret})
+    account = Account(config, region)
+    account_id = account.id
+    if hf_token_secret is not None and not footing.find_secret(account, hf_token_secret):
+        raise LabError(  # the name is not echoed: it may be the token itself
+            f"Secrets Manager has no secret of that name in {account.region}.",
+            "Check the name and the region, or let --hf-token-env make the secret.",
+        )
+
+    # Written first, so that the audit looks at AWS even if this stops halfway.
+    has_own = config.region or config.subnets or config.security_group or config.bucket
+    default_region = Account(config).region if has_own else account.region
+    set_in_table(config_path, "aws", "region", default_region)
+    set_in_table(config_path, "aws", "regions", sorted({*config.regions, account.region}))
+    account = Account(config.model_copy(update={"region": default_region}), account.region)
+    pieces = setup.make(account, token)
+    if secret:
+        set_in_table(config_path, "aws", "hf_token_secret", secret)
+    return CloudSetup(
+        account=account_id,
+        region=account.region,
+        pieces=[*pieces, f"The default region is {default_region}, under [aws] in {config_path}."],
+        policy=operator_policy(config, account_id),
+    )
+
+
+def take_down(config_path: Path, region: str | None, agreed: Callable[[str], bool]) -> CloudSetup:
+
+    config = load_config(config_path).aws or AwsConfig()
+    account = Account(config, region)
+    pieces = undo(account, agreed)
+    if config.hf_token_secret == TOKEN_SECRET and account.region == Account(config).region:
+        set_in_table(config_path, "aws", "hf_token_secret", None)
+    if account.region in config.regions:
+        left = [each for each in config.regions if each != account.region]
+        set_in_table(config_path, "aws", "regions", left or None)
+    if load_config(config_path).aws is not None:
+        pieces.append(f"[aws] stays in {config_path}, so audits still look at AWS.")
+    return CloudSetup(account=account.id, region=account.region, pieces=pieces)
+
+
+def _token_in(variable: str) -> str:
+    if VARIABLE_NAME.fullmatch(variable) and (token := os.environ.get(variable, "").strip()):
+        return token
+    raise LabError(  # the name is not echoed: it may be the token itself
+        "The variable named by --hf-token-env is not set, or is empty.",
+        "Export the token, and give the variable's name with no $, as in --hf-token-env HF_TOKEN.",
+    )
