@@ -20,11 +20,13 @@ from inferlab.core.model_names import STARTER_MODEL
 from inferlab.core.settings import Settings
 from inferlab.engines import flags
 from inferlab.engines.ollama import WRAPPER
+from inferlab.lab import setup
 from inferlab.lab.containers import compile_container
 from inferlab.lab.lab import Lab
 from inferlab.providers.cloudrun import storage
 from inferlab.providers.cloudrun.project import Project
 from inferlab.store.config import GcpConfig
+from inferlab.store.config_edit import set_in_table
 from tests.rig.assistant import eventually, shown
 from tests.rig.registries import REVISION, Hub, OllamaRegistry, send_range
 
@@ -128,7 +130,7 @@ def run_stage(model=MODEL, engine="vllm", bucket="weights"):
 
 def check(engine="vllm", model=MODEL, bucket="weights"):
     _, container = compiled(engine, model, from_bucket=True)
-    return storage.check_staged(Project(GcpConfig()), bucket, container.staged_as)
+    return storage.check_staged(Project(GcpConfig()), bucket, container.staged_as, engine)
 
 
 def test_a_model_is_staged_once_where_the_container_looks_for_it(gcp, bucket, hub):
@@ -154,6 +156,25 @@ def test_a_gguf_is_staged_for_llama_cpp(bucket, hub):
     _, container = compiled("llama.cpp", f"{MODEL}:Q8_0", from_bucket=True)
     path = flags.given(container.argv, ("--model",))
     assert bucket[path.removeprefix("/models/")] == b"GGUF eight"
+
+
+@pytest.mark.anyio
+async def test_a_service_records_the_weights_that_were_staged(
+    assistant, gcp, bucket, hub, monkeypatch
+):
+    monkeypatch.setenv("INFERLAB_OFFLINE", "1")
+    lab = Lab.from_environment()
+    setup.set_budget(lab, 50)
+    set_in_table(lab.config.path, "gcp", "project", gcp.project)
+    gcp.model = model = f"{MODEL}:Q8_0"
+    order = {"provider": "cloudrun", "instance_type": "l4-8cpu-32gb", "weights_bucket": "weights"}
+    run_stage(model, "llama.cpp")
+
+    made = await assistant.create_instance(name="box", engine="llama.cpp", model=model, **order)
+
+    weights = made.weights
+    assert (weights.revision, weights.size_bytes, weights.quantisation) == (REVISION, 10, "Q8_0")
+    assert weights.path == f"/models/inferlab/gguf/{model}/model.gguf"
 
 
 def test_staging_goes_on_after_a_cut_on_either_side(gcp, bucket, hub):

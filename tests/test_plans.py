@@ -105,6 +105,19 @@ async def test_the_plan_is_for_the_cards_that_the_engine_would_get(
     assert "mixed_gpus" in both.codes and "2 x Tesla T4" in both.summary
 
 
+async def test_the_image_is_for_the_card_that_was_chosen(assistant, tmp_path, monkeypatch, on_a_t4):
+    nvml.fake_gpus(tmp_path, monkeypatch, nvml.H100, nvml.L4)
+    model = {"engine": "mistral.rs", "model": str(tmp_path / "model")}
+
+    second, by_id = [
+        await assistant.plan_deployment(**model, settings={"env": {"CUDA_VISIBLE_DEVICES": card}})
+        for card in ("1", "MIG-1234")
+    ]
+
+    assert "-sm89-" in second.command
+    assert by_id.gpu == "NVIDIA L4"
+
+
 @pytest.mark.parametrize(
     ("arguments", "obstacle"),
     [

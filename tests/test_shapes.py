@@ -18,6 +18,7 @@ from inferlab.core.model_names import STARTER_MODEL
 from inferlab.core.settings import Settings
 from inferlab.core.shape_from_config import shape_from_config
 from inferlab.core.shapes import Attention, Unknown
+from inferlab.engines import LLAMA_CPP, OLLAMA, VLLM
 from inferlab.lab.lab import Lab
 from inferlab.lab.shapes import shape_of
 from tests.rig.registries import Hub
@@ -43,6 +44,11 @@ class FarHost:
 
     def ask(self, command):
         return command.run(self.root)
+
+
+def kv_bytes_per_token(shape):
+    """At 16 bits, if every cache kept every token."""
+    return 2 * sum(layer.elements() for layer in shape.caches)
 
 
 @pytest.fixture
@@ -123,8 +129,8 @@ def test_published_configs_give_the_published_figures(name):
     assert shape.parameters.total / 1e9 == pytest.approx(total, rel=0.015)
     read = shape.parameters.read_per_token(shape.expert_share)
     assert read / 1e9 == pytest.approx(active, rel=0.08)
-    assert shape.kv_bytes_per_token == kv_bytes
-    sizing = size_deployment(shape, "vllm", Settings(), gpu_named("H200"), gpu_count=8)
+    assert kv_bytes_per_token(shape) == kv_bytes
+    sizing = size_deployment(shape, VLLM, Settings(), gpu_named("H200"), gpu_count=8)
     assert sizing.fits
     assert sizing.user_tok_s_low > 0
     if listed := catalog_shape(name.replace("--", "/")):
@@ -142,16 +148,16 @@ def test_published_configs_give_the_published_figures(name):
     ],
 )
 def test_the_catalog_works_offline_and_matches_real_files(lab, name, file_bytes):
-    shape = shape_of(lab, None, name, "vllm")
+    shape = shape_of(lab, None, name, VLLM)
 
     assert shape.size_bytes.total == pytest.approx(file_bytes, rel=0.01)
 
 
 def test_a_name_means_the_form_that_the_engine_runs(lab):
-    assert shape_of(lab, None, STARTER_MODEL, "vllm").format == "safetensors"
-    assert shape_of(lab, None, STARTER_MODEL, "llama.cpp").quantisation == "Q8_0"
-    assert shape_of(lab, None, "gemma4:e2b", "ollama").drafts_by_default
-    assert "qat-q4_0-gguf" in shape_of(lab, None, "google/gemma-4-E2B-it", "llama.cpp").missing
+    assert shape_of(lab, None, STARTER_MODEL, VLLM).format == "safetensors"
+    assert shape_of(lab, None, STARTER_MODEL, LLAMA_CPP).quantisation == "Q8_0"
+    assert shape_of(lab, None, "gemma4:e2b", OLLAMA).drafts_by_default
+    assert "qat-q4_0-gguf" in shape_of(lab, None, "google/gemma-4-E2B-it", LLAMA_CPP).missing
 
 
 @pytest.mark.parametrize(
@@ -178,7 +184,7 @@ KEYS += ["sliding_window", "num_kv_shared_layers", "kv_lora_rank", "full_attenti
 )
 def test_a_damaged_config_is_unknown_or_can_be_sized(damage):
     shape = shape_from_config("acme/x", TINY | damage)
-    sizing = size_deployment(shape, "vllm", Settings(), gpu_named("L4"), gpu_count=1)
+    sizing = size_deployment(shape, VLLM, Settings(), gpu_named("L4"), gpu_count=1)
 
     assert sizing.missing if isinstance(shape, Unknown) else sizing.fits
 
@@ -186,14 +192,14 @@ def test_a_damaged_config_is_unknown_or_can_be_sized(damage):
 def test_a_gguf_file_on_the_host(lab, host, tmp_path):
     path = write_gguf(tmp_path / "-my 'model'.gguf")
 
-    assert_is_the_written_model(shape_of(lab, host, str(path), "llama.cpp"))
+    assert_is_the_written_model(shape_of(lab, host, str(path), LLAMA_CPP))
 
 
 def test_a_gguf_in_shards(lab, host, tmp_path):
     write_gguf(tmp_path / "big.gguf", split_max_tensors=4)
     first = tmp_path / "big-00001-of-00003.gguf"
 
-    assert_is_the_written_model(shape_of(lab, host, str(first), "llama.cpp"))
+    assert_is_the_written_model(shape_of(lab, host, str(first), LLAMA_CPP))
 
 
 def test_a_folder_on_the_host(lab, host, tmp_path):
@@ -203,7 +209,7 @@ def test_a_folder_on_the_host(lab, host, tmp_path):
             bytes(90_000 if "model" in name else 180_000)
         )
 
-    shape = shape_of(lab, host, str(tmp_path), "vllm")
+    shape = shape_of(lab, host, str(tmp_path), VLLM)
 
     assert shape.size_bytes.total == pytest.approx(180_000)
     assert shape.largest_file_bytes == 90_000
@@ -220,18 +226,18 @@ def test_what_cannot_be_read_is_unknown(lab, host, tmp_path):
     paths = [path for path in tmp_path.glob("*.gguf") if path.name != "whole.gguf"]
 
     for model in [*paths, tmp_path, "/absent", "~nobody9/x", "/a\0b", "a b", "llama3:8b", "a/b"]:
-        assert shape_of(lab, host, str(model), "llama.cpp").missing
+        assert shape_of(lab, host, str(model), LLAMA_CPP).missing
 
 
 def test_a_header_on_the_hub_is_read_once_and_then_offline(lab, hub, tmp_path, monkeypatch):
     server = hub({"tiny-Q4_K_M.gguf": write_gguf(tmp_path / "x.gguf").read_bytes()})
 
-    shape = shape_of(lab, None, "acme/tiny-GGUF", "llama.cpp")
+    shape = shape_of(lab, None, "acme/tiny-GGUF", LLAMA_CPP)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
 
     assert_is_the_written_model(shape)
     assert shape.name == "acme/tiny-GGUF:Q4_K_M"
-    assert shape_of(lab, None, "acme/tiny-GGUF:q4_k_m", "llama.cpp") == shape
+    assert shape_of(lab, None, "acme/tiny-GGUF:q4_k_m", LLAMA_CPP) == shape
     assert len(server.downloads) == 1
 
 
@@ -239,11 +245,11 @@ def test_a_config_on_the_hub_is_read_without_the_weights(lab, hub):
     server = hub({"config.json": json.dumps(TINY).encode(), "model.safetensors": bytes(200_000)})
     send = server.download
     server.download = lambda request, _: request.send("busy", 503)
-    assert "503" in shape_of(lab, None, "acme/tiny-GGUF", "vllm").missing
+    assert "503" in shape_of(lab, None, "acme/tiny-GGUF", VLLM).missing
     server.download = send
 
-    shape = shape_of(lab, None, "acme/tiny-GGUF", "vllm")
+    shape = shape_of(lab, None, "acme/tiny-GGUF", VLLM)
 
-    assert (shape.kv_bytes_per_token, shape.largest_file_bytes) == (256, 200_000)
+    assert (kv_bytes_per_token(shape), shape.largest_file_bytes) == (256, 200_000)
     assert {name for name, _ in server.downloads} == {"config.json"}
-    assert "404" in shape_of(lab, None, "acme/absent", "vllm").missing
+    assert "404" in shape_of(lab, None, "acme/absent", VLLM).missing

@@ -5,13 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from inferlab.agent.facts import Gpu
-from inferlab.analysis.sizing import size_deployment, vllm_kv_tokens
-from inferlab.analysis.sizing.deployment import FORMATS
+from inferlab.analysis.sizing import size_deployment
+from inferlab.analysis.sizing.caches import paged_blocks
 from inferlab.core.catalog import catalog_names, catalog_shape
 from inferlab.core.gpus import GPU_NAMES, gpu_from_facts, gpu_named
 from inferlab.core.model_names import STARTER_MODEL
 from inferlab.core.settings import Settings
 from inferlab.core.shapes import Unknown
+from inferlab.engines import ENGINES, GENERIC
 
 E2B = "google/gemma-4-E2B-it"
 E2B_GGUF = "google/gemma-4-E2B-it-qat-q4_0-gguf"
@@ -25,12 +26,13 @@ PRO_6000 = "RTX PRO 6000 Workstation"
 def plan(model=E2B, engine="vllm", gpu="T4", count=1, ram=None, swap=None, **settings):
     return size_deployment(
         catalog_shape(model),
-        engine,
+        ENGINES[engine],
         Settings(**settings),
         gpu_named(gpu) if isinstance(gpu, str) else gpu,
         gpu_count=count,
         host_memory_mib=ram,
         swap_mib=swap,
+        others=ENGINES.values(),
     )
 
 
@@ -107,7 +109,9 @@ def test_more_slots_than_the_pool_holds_is_no_refusal():
     ("context", "tokens"), [(16_384, 329_579), (4096, 171_193), (131_072, 482_121)]
 )
 def test_vllms_count_of_tokens(context, tokens):
-    assert vllm_kv_tokens(catalog_shape(E2B), 32_266, context) == tokens
+    _, per_request = paged_blocks(catalog_shape(E2B), context, 2048, 2, 1)
+
+    assert 32_266 * context // per_request == tokens
 
 
 @pytest.mark.parametrize(("gpu", "gib", "tokens"), [("T4", 2.95, 329_579), ("L4", 9.65, 1_076_849)])
@@ -226,8 +230,9 @@ def test_unknowns_say_what_is_missing():
         "the memory bandwidth of Acme X1",
         "the compute capability of Acme X1",
     ]
-    unread = size_deployment(Unknown("a config"), "vllm", Settings(), bare, gpu_count=1)
-    for unsized in (unread, plan(engine="mine"), plan(engine="llama.cpp"), plan(kv_dtype="q3")):
+    unread = size_deployment(Unknown("a config"), ENGINES["vllm"], Settings(), bare, gpu_count=1)
+    wrong_format = plan(engine="llama.cpp"), plan(E2B_GGUF, "vllm")
+    for unsized in (unread, plan(engine=GENERIC.name), *wrong_format, plan(kv_dtype="q3")):
         assert unsized.fits is None
         assert unsized.missing
 
@@ -257,7 +262,7 @@ VALUES = ["0", "-1", "2", "0.5", "99", "32K", "nan", "inf", "1e14", "", "all"]
 
 @given(
     model=st.sampled_from(catalog_names()),
-    engine=st.sampled_from(list(FORMATS)),
+    engine=st.sampled_from(list(ENGINES)),
     gpu=st.sampled_from([None, *GPU_NAMES]),
     count=st.integers(0, 8),
     ram=st.sampled_from([None, 512, 65_536]),

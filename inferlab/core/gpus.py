@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 
 from inferlab.agent.facts import Gpu
+from inferlab.core.cuda import parse_capability
 
 # nvidia-smi's total less CUDA's, to which engines apply their fraction: 447 on a T4, 475 on an L4.
 DRIVER_RESERVE_MIB = 450
@@ -20,8 +21,8 @@ class GpuSpec:
 
     def at_least(self, major: int, minor: int = 0) -> bool | None:
         """Native bfloat16 starts at 8.0 and fp8 at 8.9, by vLLM's source."""
-        found = re.fullmatch(r"(\d+)\.(\d+)", self.capability or "")
-        return (int(found[1]), int(found[2])) >= (major, minor) if found else None
+        found = parse_capability(self.capability)
+        return found >= (major, minor) if found else None
 
 
 # Memory is from published nvidia-smi output and bandwidth from NVIDIA's data sheets, except where

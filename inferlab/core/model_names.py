@@ -48,6 +48,19 @@ class OllamaTag:
         """A registry on loopback is the one kind that is reached without TLS."""
         return self.host.partition(":")[0] in ("127.0.0.1", "localhost")
 
+    @property
+    def url(self) -> str:
+        return f"{'http' if self.on_this_machine else 'https'}://{self.host}/v2/{self.repository}"
+
+    @property
+    def manifest_url(self) -> str:
+        return f"{self.url}/manifests/{self.tag}"
+
+    @property
+    def manifest_path(self) -> str:
+        """In Ollama's store of models."""
+        return f"manifests/{self.host}/{self.repository}/{self.tag}"
+
     def __str__(self) -> str:
         full = f"{self.host}/{self.repository}:{self.tag}"
         return full.removeprefix(f"{OLLAMA_REGISTRY}/library/")

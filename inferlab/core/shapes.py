@@ -81,11 +81,6 @@ class ModelShape:
         return [layer for layer in self.attention if not layer.shared]
 
     @property
-    def kv_bytes_per_token(self) -> int:
-        """At 16 bits, if every cache kept every token."""
-        return 2 * sum(layer.elements() for layer in self.caches)
-
-    @property
     def widest_head(self) -> int:
         """Latent layers aside, which have kernels of their own."""
         return max((layer.key_size for layer in self.attention if layer.value_size), default=0)

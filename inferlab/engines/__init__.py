@@ -2,6 +2,7 @@
 
 from inferlab.agent.jobs import OUTPUT_TOKENS
 from inferlab.core.errors import unknown
+from inferlab.core.traits import Traits
 from inferlab.engines.engine import (
     TEMPLATE_THINKING_OFF,
     TEMPLATE_THINKING_ON,
@@ -26,7 +27,9 @@ GENERIC = Engine(
         thinking_on=TEMPLATE_THINKING_ON,
     ),
     slots_setting="the server's limit on parallel requests",
+    traits=Traits(cache="unknown"),
 )
+# A plan that offers another form of a model names the first of these that prefers it.
 ENGINES = {
     e.name: e
     for e in (LLAMA_CPP, OLLAMA, VLLM, SGLANG, MISTRAL_RS, TRANSFORMERS, LITERT_LM, GENERIC)

@@ -9,6 +9,7 @@ from typing import Any
 from inferlab.agent.jobs import AnyStep, Body, Serve, Tokenizer
 from inferlab.core.nouns import Observed, Weights
 from inferlab.core.settings import Settings
+from inferlab.core.traits import Traits
 
 MODELS = "/v1/models"
 Replies = Mapping[str, Any]
@@ -64,6 +65,9 @@ class Launch:
     then: Sequence[AnyStep] = ()  # once it answers
 
 
+Launching = Callable[[Weights, Settings, Site], Launch]
+
+
 @dataclass(frozen=True)
 class CondaPackage:
     name: str
@@ -80,9 +84,7 @@ class PythonPackage:
 class Source:
     """How to build an image for a GPU that the published one has no kernels for."""
 
-    build: Callable[
-        [str, str, int], list[str]
-    ]  # a version, capability and jobs -> `docker build`'s
+    build: Callable[[str, str, int], list[str]]  # `docker build`'s, by version, capability and jobs
     job_minutes: float
 
 
@@ -92,7 +94,7 @@ class Image:
     program: str
     source: Source | None = None
     # A launch with no agent beside it. It fetches weights that have no path. None if it cannot.
-    alone: Callable[[Weights, Settings, Site], Launch] | None = None
+    alone: Launching | None = None
 
 
 COMMON_SETTINGS = frozenset(
@@ -108,10 +110,11 @@ class Launcher:
     version: str  # installed unless another is asked for
     formats: tuple[str, ...]  # of weights, the preferred first. With none, it finds its own
     honours: frozenset[str]  # settings
-    launch: Callable[[Weights, Settings, Site], Launch]
+    launch: Launching
     package: CondaPackage | PythonPackage | None = None
     image: Image | None = None
     needs_gpu: bool = False  # its package does
+    oldest_capability: tuple[int, int] | None = None  # that its default build runs on
 
 
 @dataclass(frozen=True)
@@ -125,6 +128,11 @@ class Engine:
     read_log: Callable[[str], Observed] = lambda log: Observed()
     metrics: Mapping[str, str] = field(default_factory=dict)
     launcher: Launcher | None = None  # None if it can only be attached
+    traits: Traits = field(default_factory=Traits)
+
+    @property
+    def formats(self) -> tuple[str, ...]:
+        return self.launcher.formats if self.launcher else ()
 
 
 def dig(document: Any, *keys: str | int) -> Any:

@@ -1,6 +1,5 @@
 """Launches in which an engine downloads its own weights from Hugging Face."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import msgspec
@@ -8,9 +7,7 @@ import msgspec
 from inferlab.core.nouns import Weights
 from inferlab.core.settings import Settings
 from inferlab.engines import flags
-from inferlab.engines.engine import Launch, Site
-
-Launching = Callable[[Weights, Settings, Site], Launch]
+from inferlab.engines.engine import Launch, Launching, Site
 
 
 def by_repository(launch: Launching) -> Launching:

@@ -5,12 +5,11 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from inferlab.core.errors import LabError, unknown
+from inferlab.core.flags import Names as Names
+from inferlab.core.flags import given as given
 from inferlab.core.nouns import Weights
 from inferlab.core.settings import Settings
 from inferlab.engines.engine import Site
-
-Names = tuple[str, ...]
-"""Every spelling of one flag. The first is the one that we write."""
 
 HOST = ("--host", "--hos", "--ho")  # Python's parsers take any unique start of a flag
 TORCH_DTYPES = {
@@ -20,16 +19,6 @@ TORCH_DTYPES = {
     "bf16": "bfloat16",
     "f32": "float32",
 }
-
-
-def given(args: Sequence[str], names: Names) -> str | None:
-    """The value of a flag in `args`, which is empty for a switch. None if it is not there."""
-    value = None
-    for arg, following in zip(args, [*args[1:], ""], strict=False):
-        name, equals, attached = arg.partition("=")
-        if name.replace("_", "-") in names:
-            value = attached if equals else "" if following.startswith("--") else following
-    return value
 
 
 def given_int(args: Sequence[str], names: Names, default: int) -> int:

@@ -6,6 +6,7 @@ from inferlab.agent.jobs import Call, Serve
 from inferlab.core.errors import LabError
 from inferlab.core.nouns import Observed, Weights
 from inferlab.core.settings import BUILT_IN, Settings
+from inferlab.core.traits import Overrides, Traits
 from inferlab.engines import flags
 from inferlab.engines.engine import (
     COMMON_SETTINGS,
@@ -72,4 +73,5 @@ LITERT_LM = Engine(
         launch=launch,
         package=PythonPackage("litert-lm"),
     ),
+    traits=Traits(gpus="one", overrides=Overrides(reshaping=("--config",))),
 )

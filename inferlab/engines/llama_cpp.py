@@ -3,6 +3,7 @@
 from inferlab.agent.jobs import Secret, Serve, Tokenizer
 from inferlab.core.nouns import Observed, Weights
 from inferlab.core.settings import Settings
+from inferlab.core.traits import Overrides, Traits
 from inferlab.engines import fetching, flags, ggml
 from inferlab.engines.engine import (
     MODELS,
@@ -27,6 +28,7 @@ from inferlab.engines.families import drafter_kind
 
 KV_DTYPES = ("f32", "f16", "bf16", "q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1")
 SLOTS = ("--parallel", "-np")
+DRAFT_KIND, DRAFT_MODEL = ("--spec-type",), ("--model-draft", "-md", "--spec-draft-model")
 ALIAS = ("--alias", "-a")
 OTHER_WEIGHTS = ("--model", "-m", "--model-url", "-mu", "--hf-repo", "-hf", "-hfr")
 SPEC_TYPES = {"mtp": "draft-mtp", "eagle3": "draft-eagle3", "model": "draft-simple"}
@@ -50,8 +52,8 @@ def launch(weights: Weights, settings: Settings, site: Site) -> Launch:
         ("--cache-type-k", "-ctk"): settings.kv_dtype,
         ("--cache-type-v", "-ctv"): settings.kv_dtype,
         ("--device", "-dev"): "none" if settings.gpus == 0 else None,
-        ("--spec-type",): drafts,
-        ("--model-draft", "-md", "--spec-draft-model"): site.drafter,
+        DRAFT_KIND: drafts,
+        DRAFT_MODEL: site.drafter,
         ("--spec-draft-n-max",): 4 if drafts else None,
         ("--jinja", "--no-jinja"): True,
         ("--metrics",): True,
@@ -125,5 +127,13 @@ LLAMA_CPP = Engine(
         launch=launch,
         package=CondaPackage("llama.cpp"),
         image=Image(image, "/app/llama-server", alone=alone),
+    ),
+    traits=Traits(
+        cache="ggml",
+        overrides=Overrides(
+            slots=SLOTS,
+            drafter=(*DRAFT_KIND, *DRAFT_MODEL),
+            reshaping=("--override-tensor", "-ot", "--rpc"),
+        ),
     ),
 )

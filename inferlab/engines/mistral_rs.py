@@ -5,6 +5,7 @@ from pathlib import PurePosixPath
 from inferlab.agent.jobs import Serve
 from inferlab.core.nouns import Observed, Weights
 from inferlab.core.settings import BUILT_IN, Settings
+from inferlab.core.traits import Overrides, Traits
 from inferlab.engines import flags
 from inferlab.engines.engine import (
     COMMON_SETTINGS,
@@ -24,9 +25,16 @@ from inferlab.engines.engine import (
 
 DTYPES = {"auto": "auto", "float16": "f16", "bfloat16": "bf16", "float32": "f32"}
 KV_DTYPES = {"auto": "auto", "fp8": "f8e4m3", "fp8_e4m3": "f8e4m3"}
-SLOTS = ("--max-seqs",)
 MODEL, FILE = ("--model-id", "-m"), ("--quantized-file", "-f")
 CACHE_SIZE = ("--pa-context-len", "--pa-memory-fraction", "--pa-memory-mb")  # it takes only one
+FLAGS = Overrides(
+    slots=("--max-seqs",),
+    dtype=("--dtype",),
+    kv_dtype=("--pa-cache-type",),
+    memory_fraction=("--pa-memory-fraction",),
+    drafter=("--mtp-model", "--mtp"),
+    requantising=("--quant", "--isq"),
+)
 
 
 def launch(weights: Weights, settings: Settings, site: Site) -> Launch:
@@ -34,19 +42,19 @@ def launch(weights: Weights, settings: Settings, site: Site) -> Launch:
     flags.refuse_other_weights(args, (*MODEL, *FILE))
     port = flags.port(args, site, ("--port", "-p"))
     path, gguf = PurePosixPath(weights.path or ""), weights.format == "gguf"
-    pool = flags.given_int(args, SLOTS, settings.slots) * settings.context
+    pool = flags.given_int(args, FLAGS.slots, settings.slots) * settings.context
     generated: dict[flags.Names, object] = {
         MODEL: path.parent if gguf else path,
         ("--format",): "gguf" if gguf else None,
         FILE: path.name if gguf else None,
         ("--host",): site.listen,
         ("--port", "-p"): port,
-        SLOTS: settings.slots,
+        FLAGS.slots: settings.slots,
         ("--max-seq-len",): settings.context,  # only guides its choice of devices
         CACHE_SIZE: pool if site.gpus and settings.memory_fraction is None else None,
-        ("--pa-memory-fraction", *CACHE_SIZE): settings.memory_fraction,
-        ("--dtype",): flags.translated("dtype", settings.dtype, DTYPES),
-        ("--pa-cache-type",): flags.translated("kv_dtype", settings.kv_dtype, KV_DTYPES),
+        (*FLAGS.memory_fraction, *CACHE_SIZE): settings.memory_fraction,
+        FLAGS.dtype: flags.translated("dtype", settings.dtype, DTYPES),
+        FLAGS.kv_dtype: flags.translated("kv_dtype", settings.kv_dtype, KV_DTYPES),
         ("--cpu",): settings.gpus == 0,
         ("--mtp",): settings.drafter == BUILT_IN,
         ("--mtp-model",): site.drafter,
@@ -99,5 +107,7 @@ MISTRAL_RS = Engine(
         | {"dtype", "kv_dtype", "memory_fraction", "cuda_graphs", "drafter"},
         launch=launch,
         image=Image(image, "mistralrs"),  # its Python package has no server
+        oldest_capability=(8, 0),
     ),
+    traits=Traits(spills=True, overrides=FLAGS),
 )

@@ -8,6 +8,7 @@ from inferlab.core.errors import LabError
 from inferlab.core.model_names import OLLAMA_REGISTRY, OllamaTag
 from inferlab.core.nouns import Observed, Weights
 from inferlab.core.settings import Settings
+from inferlab.core.traits import Overrides, Traits
 from inferlab.engines import flags, ggml
 from inferlab.engines.engine import (
     MODELS,
@@ -126,7 +127,7 @@ def _create(weights: Weights, site: Site, env: dict[str, str]) -> tuple[str, Any
 
 def _pull(weights: Weights, env: dict[str, str]) -> tuple[str, AnyStep]:
     tag = OllamaTag.parse(weights.name)
-    manifest = f"{env['OLLAMA_MODELS']}/manifests/{tag.host}/{tag.repository}/{tag.tag}"
+    manifest = f"{env['OLLAMA_MODELS']}/{tag.manifest_path}"
     body = {"model": weights.name, "insecure": tag.on_this_machine}
     return weights.name, Call("download model", "/api/pull", body, unless_exists=manifest)
 
@@ -170,6 +171,15 @@ OLLAMA = Engine(
         package=CondaPackage("ollama"),
         image=Image(
             lambda version, gpus, capability: f"ollama/ollama:{version}", "ollama", alone=alone
+        ),
+    ),
+    traits=Traits(
+        cache="ggml",
+        drafts_unasked=True,
+        overrides=Overrides(
+            slots=("OLLAMA_NUM_PARALLEL",),
+            context=("OLLAMA_CONTEXT_LENGTH",),
+            kv_dtype=("OLLAMA_KV_CACHE_TYPE",),
         ),
     ),
 )

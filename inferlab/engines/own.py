@@ -1,6 +1,7 @@
 """An engine that the user declared in config.toml."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 
 from inferlab.agent.jobs import Secret, Serve
@@ -17,6 +18,14 @@ _BLANK = re.compile(r"\{(model|weights|port|slots|context)\}")
 def own_engine(name: str, declared: OwnEngine, like: Engine) -> Engine:
     blanks = set(_BLANK.findall(" ".join([*declared.command, *declared.env.values()])))
 
+    def in_effect(settings: Settings, known: Mapping[str, object] | None = None) -> Settings:
+        """With the declared arguments and variables, over which the user's own win."""
+        values = {**dict(settings), **(known or {})}
+        args = [_filled(word, values) for word in declared.command[1:]]
+        env = {variable: _filled(value, values) for variable, value in declared.env.items()}
+        env |= flags.visible_gpus(settings) | settings.env
+        return settings.model_copy(update={"args": [*args, *settings.args], "env": env})
+
     def launch(weights: Weights, settings: Settings, site: Site) -> Launch:
         for setting in ("slots", "context"):
             if settings.changed(setting) and setting not in blanks:
@@ -25,28 +34,17 @@ def own_engine(name: str, declared: OwnEngine, like: Engine) -> Engine:
             raise LabError(f"{name} would take that model's name for a flag.", "Rename it.")
         flags.check_address(flags.given(settings.args, flags.HOST) or site.listen, 1, site)
         port = declared.port or site.port
-        values = {
-            "model": weights.name,
-            "weights": weights.path,
-            "port": port,
-            "slots": settings.slots,
-            "context": settings.context,
-        }
-
-        def filled(text: str) -> str:
-            return _BLANK.sub(lambda blank: str(values[blank[1]]), text)
-
-        argv = [site.program, *map(filled, declared.command[1:]), *settings.args]
-        env = {variable: filled(value) for variable, value in declared.env.items()}
-        env |= flags.visible_gpus(settings) | settings.env
+        values = {"model": weights.name, "weights": weights.path, "port": port}
+        full = in_effect(settings, values)
         key = {}
         if declared.api_key_variable and settings.api_key_env:
             key[declared.api_key_variable] = Secret(settings.api_key_env)
-        serve = Serve("start engine", argv, port, declared.ready_path, env, key)
-        return Launch(serve, filled(declared.served_model))
+        argv = [site.program, *full.args]
+        serve = Serve("start engine", argv, port, declared.ready_path, full.env, key)
+        return Launch(serve, _filled(declared.served_model, dict(settings) | values))
 
     keyed = ["api_key_env"] if declared.api_key_variable else []
-    usual_formats = like.launcher.formats if like.launcher else ("safetensors", "gguf", "litertlm")
+    usual_formats = like.formats or ("safetensors", "gguf", "litertlm")
     launcher = Launcher(
         program=declared.command[0],
         version="",
@@ -54,4 +52,9 @@ def own_engine(name: str, declared: OwnEngine, like: Engine) -> Engine:
         honours=frozenset({"slots", "context", "gpus", "args", "env", *keyed}),
         launch=launch,
     )
-    return replace(like, name=name, launcher=launcher)
+    traits = replace(like.traits, in_effect=in_effect)
+    return replace(like, name=name, launcher=launcher, traits=traits)
+
+
+def _filled(text: str, values: Mapping[str, object]) -> str:
+    return _BLANK.sub(lambda blank: str(values.get(blank[1], blank[0])), text)

@@ -3,6 +3,7 @@
 from inferlab.agent.jobs import SECRETS_FILE, Secret, Serve, Tokenizer
 from inferlab.core.nouns import Observed, Weights
 from inferlab.core.settings import Settings
+from inferlab.core.traits import Overrides, Traits
 from inferlab.engines import fetching, flags
 from inferlab.engines.engine import (
     HUB_QUIET,
@@ -42,6 +43,20 @@ PARSERS = {
 }
 ALGORITHMS = {"mtp": "NEXTN", "eagle3": "EAGLE3", "model": "STANDALONE"}
 NAME, STEPS = ("--served-model-name",), ("--speculative-num-steps",)
+FLAGS = Overrides(
+    slots=("--max-running-requests",),
+    context=("--context-length",),
+    dtype=("--dtype",),
+    kv_dtype=("--kv-cache-dtype",),
+    memory_fraction=("--mem-fraction-static",),
+    tensor_parallel=("--tensor-parallel-size", "--tp-size", "--tp"),
+    pipeline_parallel=("--pipeline-parallel-size", "--pp-size"),
+    offload_gib=("--cpu-offload-gb",),
+    eager=("--disable-decode-cuda-graph", "--disable-cuda-graph"),
+    drafter=("--speculative-algorithm",),
+    requantising=("--quantization", "--torchao-config"),
+    reshaping=("--config", "--nnodes"),
+)
 
 
 def launch(weights: Weights, settings: Settings, site: Site) -> Launch:
@@ -57,14 +72,14 @@ def launch(weights: Weights, settings: Settings, site: Site) -> Launch:
         NAME: name,
         ("--host",): site.listen,
         ("--port",): port,
-        ("--max-running-requests",): settings.slots,
-        ("--context-length",): settings.context,
-        ("--tensor-parallel-size", "--tp-size", "--tp"): flags.tensor_parallel(settings),
+        FLAGS.slots: settings.slots,
+        FLAGS.context: settings.context,
+        FLAGS.tensor_parallel: flags.tensor_parallel(settings),
         ("--device",): "cpu" if settings.gpus == 0 else None,
-        ("--dtype",): flags.translated("dtype", settings.dtype, flags.TORCH_DTYPES),
-        ("--kv-cache-dtype",): flags.translated("kv_dtype", settings.kv_dtype, KV_DTYPES),
-        ("--mem-fraction-static",): settings.memory_fraction,
-        ("--disable-decode-cuda-graph", "--disable-cuda-graph"): settings.cuda_graphs is False,
+        FLAGS.dtype: flags.translated("dtype", settings.dtype, flags.TORCH_DTYPES),
+        FLAGS.kv_dtype: flags.translated("kv_dtype", settings.kv_dtype, KV_DTYPES),
+        FLAGS.memory_fraction: settings.memory_fraction,
+        FLAGS.eager: settings.cuda_graphs is False,
         ("--disable-prefill-cuda-graph", "--disable-cuda-graph"): settings.cuda_graphs is False,
         ("--tool-call-parser",): parsers.tools,
         ("--reasoning-parser",): parsers.reasoning,
@@ -76,7 +91,7 @@ def launch(weights: Weights, settings: Settings, site: Site) -> Launch:
     if settings.drafter:
         steps = flags.given_int(args, STEPS, 5)
         generated |= {
-            ("--speculative-algorithm",): ALGORITHMS[drafter_kind(settings.drafter)],
+            FLAGS.drafter: ALGORITHMS[drafter_kind(settings.drafter)],
             ("--speculative-draft-model-path",): site.drafter,
             STEPS: steps,
             ("--speculative-num-draft-tokens",): steps + 1,
@@ -140,5 +155,12 @@ SGLANG = Engine(
         package=PythonPackage("sglang"),
         image=Image(image, "sglang", alone=fetching.by_repository(launch)),
         needs_gpu=True,
+        oldest_capability=(7, 5),
+    ),
+    traits=Traits(
+        memory_fraction=0.85,  # it varies from about 0.8 to 0.9
+        gpus="tensor",
+        checkpoint_kv_dtype=True,
+        overrides=FLAGS,
     ),
 )

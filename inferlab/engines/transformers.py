@@ -5,6 +5,7 @@ import json
 from inferlab.agent.jobs import OUTPUT_TOKENS, Serve
 from inferlab.core.nouns import Observed, Weights
 from inferlab.core.settings import Settings
+from inferlab.core.traits import Overrides, Traits
 from inferlab.engines import flags
 from inferlab.engines.engine import (
     COMMON_SETTINGS,
@@ -24,6 +25,12 @@ from inferlab.engines.engine import (
 
 BATCHING, BLOCK = flags.switch("continuous-batching"), ("--cb-block-size",)
 BLOCK_TOKENS = 256
+FLAGS = Overrides(
+    context=("--max-model-len",),
+    dtype=("--dtype",),
+    device=("--device",),
+    requantising=("--quantization",),
+)
 
 
 def launch(weights: Weights, settings: Settings, site: Site) -> Launch:
@@ -37,9 +44,9 @@ def launch(weights: Weights, settings: Settings, site: Site) -> Launch:
     generated: dict[flags.Names, object] = {
         ("--host",): site.listen,
         ("--port",): port,
-        ("--device",): {0: "cpu", 1: "cuda:0"}.get(-1 if settings.gpus is None else settings.gpus),
-        ("--dtype",): flags.translated("dtype", settings.dtype, flags.TORCH_DTYPES),
-        ("--max-model-len",): settings.context,
+        FLAGS.device: {0: "cpu", 1: "cuda:0"}.get(-1 if settings.gpus is None else settings.gpus),
+        FLAGS.dtype: flags.translated("dtype", settings.dtype, flags.TORCH_DTYPES),
+        FLAGS.context: settings.context,
     }
     if batching:
         # It has no limit on requests, only a pool, which by default takes nearly all memory.
@@ -79,5 +86,12 @@ TRANSFORMERS = Engine(
         honours=COMMON_SETTINGS | {"dtype", "memory_fraction", "cuda_graphs"},
         launch=launch,
         package=PythonPackage("transformers", "[serving]", torch="2.13.0"),
+    ),
+    traits=Traits(
+        cache="windowed",
+        spills=True,
+        adapts_dtype=False,
+        bandwidth_bound=False,  # it spends its time in Python
+        overrides=FLAGS,
     ),
 )

@@ -5,6 +5,7 @@ import json
 from inferlab.agent.jobs import Secret, Serve, Tokenizer
 from inferlab.core.nouns import Observed, Weights
 from inferlab.core.settings import Settings
+from inferlab.core.traits import Overrides, Traits
 from inferlab.engines import fetching, flags
 from inferlab.engines.engine import (
     HUB_QUIET,
@@ -47,6 +48,21 @@ PARSERS = {
 NAME, TOOLS = ("--served-model-name",), ("--tool-call-parser",)
 TEXT_ONLY = ("--language-model-only", "--no-language-model-only", "--limit-mm-per-prompt")
 DRAFT_TOKENS = 4
+FLAGS = Overrides(
+    slots=("--max-num-seqs",),
+    context=("--max-model-len",),
+    dtype=("--dtype",),
+    kv_dtype=("--kv-cache-dtype",),
+    memory_fraction=("--gpu-memory-utilization",),
+    tensor_parallel=("--tensor-parallel-size", "-tp"),
+    pipeline_parallel=("--pipeline-parallel-size", "-pp"),
+    pool_bytes=("--kv-cache-memory-bytes", "--kv-cache-memory"),
+    offload_gib=("--cpu-offload-gb",),
+    eager=("--enforce-eager",),
+    drafter=("--speculative-config", "-sc", "--spec-model"),
+    requantising=("--quantization", "-q"),
+    reshaping=("--hf-overrides", "--config", "--nnodes"),
+)
 
 
 def launch(weights: Weights, settings: Settings, site: Site) -> Launch:
@@ -60,14 +76,14 @@ def launch(weights: Weights, settings: Settings, site: Site) -> Launch:
         NAME: name,
         ("--host",): site.listen,
         ("--port",): port,
-        ("--max-num-seqs",): settings.slots,
-        ("--max-model-len",): settings.context,
-        ("--tensor-parallel-size", "-tp"): flags.tensor_parallel(settings),
-        ("--dtype",): flags.translated("dtype", settings.dtype, flags.TORCH_DTYPES),
-        ("--kv-cache-dtype",): flags.translated("kv_dtype", settings.kv_dtype, KV_DTYPES),
-        ("--gpu-memory-utilization",): settings.memory_fraction,
-        ("--enforce-eager", "--no-enforce-eager"): settings.cuda_graphs is False,
-        ("--speculative-config", "-sc", "--spec-model"): speculation if settings.drafter else None,
+        FLAGS.slots: settings.slots,
+        FLAGS.context: settings.context,
+        FLAGS.tensor_parallel: flags.tensor_parallel(settings),
+        FLAGS.dtype: flags.translated("dtype", settings.dtype, flags.TORCH_DTYPES),
+        FLAGS.kv_dtype: flags.translated("kv_dtype", settings.kv_dtype, KV_DTYPES),
+        FLAGS.memory_fraction: settings.memory_fraction,
+        flags.switch("enforce-eager"): settings.cuda_graphs is False,
+        FLAGS.drafter: speculation if settings.drafter else None,
         flags.switch("enable-auto-tool-choice"): bool(parsers.tools or flags.given(args, TOOLS)),
         TOOLS: parsers.tools,
         ("--reasoning-parser",): parsers.reasoning,
@@ -149,5 +165,14 @@ VLLM = Engine(
             alone=fetching.by_repository(launch),
         ),
         needs_gpu=True,
+        oldest_capability=(7, 5),
+    ),
+    traits=Traits(
+        cache="paged",
+        memory_fraction=0.92,
+        gpus="tensor",
+        checkpoint_kv_dtype=True,
+        triton_attention=True,
+        overrides=FLAGS,
     ),
 )

@@ -15,15 +15,9 @@ from inferlab.engines.engine import Launcher, Site
 from inferlab.lab import deployments, runtimes
 from inferlab.lab.lab import Lab
 from inferlab.lab.weights import planned_weights, resolve_weights
-from inferlab.providers.cloudrun.storage import staged_as
 
 STAGED_GGUF = "model.gguf"  # one name for all, so that a deploy need not ask the Hub for it
 MOUNT = PurePosixPath(WEIGHTS_MOUNT)
-_RUN_ALONE = {
-    name: launcher
-    for name, engine in ENGINES.items()
-    if (launcher := engine.launcher) and launcher.image and launcher.image.alone
-}
 
 
 def compile_container(
@@ -71,12 +65,17 @@ def compile_container(
 
 
 def launcher_for(lab: Lab, engine: str) -> Launcher:
-    if deployments.engine_for(lab, engine).name not in _RUN_ALONE:
+    able = {
+        name: launcher
+        for name, known in ENGINES.items()
+        if (launcher := known.launcher) and launcher.image and launcher.image.alone
+    }
+    if deployments.engine_for(lab, engine).name not in able:
         raise LabError(
             f"{engine} cannot run as a container that fetches its own weights.",
-            f"Use {', '.join(_RUN_ALONE)}, or a provider with a machine.",
+            f"Use {', '.join(able)}, or a provider with a machine.",
         )
-    return _RUN_ALONE[engine]
+    return able[engine]
 
 
 def named_weights(model: str, launcher: Launcher) -> Weights:
@@ -92,6 +91,11 @@ def named_weights(model: str, launcher: Launcher) -> Weights:
         tag = f"hf.co/{name.repository}:{name.quantisation or 'latest'}"
         return Weights(name=tag, format="ollama")
     return planned_weights(model, launcher.formats, MOUNT).model_copy(update={"path": None})
+
+
+def staged_as(weights: Weights) -> str:
+    """A model's folder. It has no revision, so it stays in use when the model's source moves on."""
+    return f"inferlab/{weights.format}/{weights.name}"
 
 
 def _confirmed(lab: Lab, model: str, launcher: Launcher) -> Weights:

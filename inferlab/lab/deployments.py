@@ -21,6 +21,7 @@ from inferlab.engines.own import own_engine
 from inferlab.engines.patches import Patch
 from inferlab.hosts.host import Host
 from inferlab.lab import runtimes
+from inferlab.lab.hardware import visible
 from inferlab.lab.lab import Lab
 from inferlab.lab.runtimes import Kind, Machine, Provision
 
@@ -226,7 +227,7 @@ def check_settings(
 
 
 def _machine(host: Host, facts: Facts, settings: Settings) -> Machine:
-    gpus = facts.gpus[: settings.gpus]
+    gpus = visible(facts.gpus, settings)[: settings.gpus]
     return Machine(host.cache, len(gpus), gpus[0].capability if gpus else None, facts.system)
 
 

@@ -5,15 +5,14 @@ from dataclasses import dataclass, field
 
 from inferlab.agent.commands import ReadFacts
 from inferlab.agent.gpus import Gpu
-from inferlab.analysis.sizing.setup import TENSOR_PARALLEL_ENGINES
 from inferlab.core.gpus import GpuSpec, gpu_from_facts, gpu_named
 from inferlab.core.nouns import Finding
 from inferlab.core.offers import MachineType
 from inferlab.core.settings import Settings
+from inferlab.engines.engine import Engine
 from inferlab.hosts.host import Host
 
 ARM_GPUS = ("T4G", "GB10")  # sold only beside an Arm CPU
-OLDEST_CAPABILITY = {"vllm": (7, 5), "sglang": (7, 5), "mistral.rs": (8, 0)}  # of default builds
 IN_USE_SHARE = 0.08  # what vLLM leaves by default; a desktop takes less
 
 
@@ -42,22 +41,15 @@ def named(name: str, settings: Settings, host_ram_gib: float | None) -> Hardware
     return Hardware(gpu if count else None, count, count, architecture, memory_mib)
 
 
-def of_type(kind: MachineType, engine: str, settings: Settings) -> Hardware:
-    only_one = settings.gpus is None and engine in TENSOR_PARALLEL_ENGINES
-    count = 1 if only_one else kind.gpu_count if settings.gpus is None else settings.gpus
+def of_type(kind: MachineType, engine: Engine, settings: Settings) -> Hardware:
+    count = _taken(engine, settings, kind.gpu_count)
     gpu = kind.gpu if count else None
     return Hardware(gpu, count, kind.gpu_count, kind.architecture, kind.memory_mib, swap_mib=0)
 
 
-def on_host(host: Host, engine: str, settings: Settings) -> Hardware:
+def on_host(host: Host, engine: Engine, settings: Settings) -> Hardware:
     facts = host.ask(ReadFacts())
-    cards = facts.gpus
-    visible = settings.env.get("CUDA_VISIBLE_DEVICES")
-    if visible is not None and "GPU-" not in visible:
-        by_index = {str(index): card for index, card in enumerate(cards)}
-        cards = [by_index[n] for n in visible.replace(" ", "").split(",") if n in by_index]
-    only_one = settings.gpus is None and engine in TENSOR_PARALLEL_ENGINES
-    cards = cards[: 1 if only_one else settings.gpus]
+    cards = visible(facts.gpus, settings)[: _taken(engine, settings, len(facts.gpus))]
     smallest = min(cards, key=lambda card: card.memory_mib or 0, default=None)
     return Hardware(
         gpu=gpu_from_facts(smallest, facts.memory_mib) if smallest else None,
@@ -71,8 +63,23 @@ def on_host(host: Host, engine: str, settings: Settings) -> Hardware:
     )
 
 
-def hardware_findings(hardware: Hardware, engine: str, settings: Settings) -> Iterator[Finding]:
-    gpu, oldest = hardware.gpu, OLDEST_CAPABILITY.get(engine)
+def visible(cards: list[Gpu], settings: Settings) -> list[Gpu]:
+    """Those that CUDA_VISIBLE_DEVICES leaves, or all of them if it names cards by their ids."""
+    named = settings.env.get("CUDA_VISIBLE_DEVICES")
+    if named is None or "GPU-" in named or "MIG-" in named:
+        return cards
+    by_index = {str(index): card for index, card in enumerate(cards)}
+    return [by_index[n] for n in named.replace(" ", "").split(",") if n in by_index]
+
+
+def _taken(engine: Engine, settings: Settings, present: int) -> int:
+    if settings.gpus is not None:
+        return settings.gpus
+    return 1 if engine.traits.gpus == "tensor" else present
+
+
+def hardware_findings(hardware: Hardware, engine: Engine, settings: Settings) -> Iterator[Finding]:
+    gpu, oldest = hardware.gpu, engine.launcher and engine.launcher.oldest_capability
     if gpu and len(names := sorted({card.name for card in hardware.cards})) > 1:
         yield Finding(
             code="mixed_gpus",
@@ -85,8 +92,8 @@ def hardware_findings(hardware: Hardware, engine: str, settings: Settings) -> It
     if gpu and oldest and default_build and gpu.at_least(*oldest) is False:
         yield Finding(
             code="gpu_too_old",
-            summary=f"The default build of {engine} starts at capability {oldest[0]}.{oldest[1]}, "
-            f"and {gpu.name} is {gpu.capability}.",
+            summary=f"The default build of {engine.name} starts at capability "
+            f"{oldest[0]}.{oldest[1]}, and {gpu.name} is {gpu.capability}.",
             evidence={"capability": gpu.capability},
             next_step="Use llama.cpp, or name a build of your own as image or binary.",
         )

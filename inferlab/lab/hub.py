@@ -41,12 +41,16 @@ def hub_token() -> Secret:
     return Secret("HF_TOKEN", str((home / "token").expanduser()))
 
 
+def hub_is_offline() -> bool:
+    return os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "on", "yes")
+
+
 def list_repository(repository: str, cache: Path) -> Listing:
     """Offline, the last listing stands in, so that a cached model still starts."""
     endpoint = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
     kept = _kept_listing(cache, f"{endpoint}/{repository}")
     try:
-        if os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "on", "yes"):
+        if hub_is_offline():
             raise _UnreachableError(
                 f"{repository} is not in the cache, and HF_HUB_OFFLINE is set.", "Unset it."
             )
@@ -64,11 +68,11 @@ def _ask_hub(endpoint: str, repository: str) -> Listing:
     headers = {"authorization": f"Bearer {token}"} if token else {}
     api = f"{endpoint}/api/models/{repository}"
     try:
-        revision = ask_registry(api, headers, repository, "Hugging Face").json()["sha"]
+        revision = _ask(api, headers, repository, "Hugging Face").json()["sha"]
         files = []
         page: str | None = f"{api}/tree/{revision}?recursive=true"
         while page and page.startswith(f"{endpoint}/"):
-            reply = ask_registry(page, headers, repository, "Hugging Face")
+            reply = _ask(page, headers, repository, "Hugging Face")
             files += [
                 HubFile(entry["path"], entry["size"], (entry.get("lfs") or {}).get("oid"))
                 for entry in reply.json()
@@ -85,14 +89,11 @@ def _ask_hub(endpoint: str, repository: str) -> Listing:
 
 def ollama_size(tag: OllamaTag, cache: Path) -> int | None:
     """Also proves that the tag exists. None offline, where Ollama may still have it."""
-    scheme = "http" if tag.on_this_machine else "https"
-    url = f"{scheme}://{tag.host}/v2/{tag.repository}/manifests/{tag.tag}"
-    kept = _kept_listing(cache, url)
+    kept = _kept_listing(cache, tag.manifest_url)
     if not kept.exists():  # Ollama keeps the version that it pulled first, so its size holds
         if offline_switch() and not tag.on_this_machine:
             return None
-        accept = {"accept": "application/vnd.docker.distribution.manifest.v2+json"}
-        reply = ask_registry(url, accept, str(tag), tag.host)
+        reply = ollama_manifest(tag)
         try:
             size = sum(layer["size"] for layer in reply.json()["layers"])
         except (ValueError, LookupError, TypeError) as error:
@@ -101,7 +102,12 @@ def ollama_size(tag: OllamaTag, cache: Path) -> int | None:
     return int(kept.read_text())
 
 
-def ask_registry(url: str, headers: dict[str, str], model: str, registry: str) -> httpx.Response:
+def ollama_manifest(tag: OllamaTag) -> httpx.Response:
+    accept = {"accept": "application/vnd.docker.distribution.manifest.v2+json"}
+    return _ask(tag.manifest_url, accept, str(tag), tag.host)
+
+
+def _ask(url: str, headers: dict[str, str], model: str, registry: str) -> httpx.Response:
     try:
         reply = httpx.get(url, headers=headers, timeout=TIMEOUT_S, follow_redirects=True)
         problem = f"HTTP {reply.status_code}"

@@ -21,8 +21,6 @@ from inferlab.lab.image_registry import (
     UnreadableError,
 )
 
-__all__ = ["ImageCheck", "image_arch_finding"]
-
 PATIENCE_S = 5.0
 ARCH_VARIABLE = "TORCH_CUDA_ARCH_LIST"
 PLATFORMS = {

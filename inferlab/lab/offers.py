@@ -7,8 +7,7 @@ from contextlib import suppress
 
 from inferlab.agent.commands import ReadStatus
 from inferlab.analysis.levels import usd_per_mtok
-from inferlab.analysis.sizing import Sizing, size_deployment
-from inferlab.analysis.sizing.setup import TENSOR_PARALLEL_ENGINES
+from inferlab.analysis.sizing import size_deployment
 from inferlab.analysis.stats import tidy
 from inferlab.analysis.summary import summarise_run
 from inferlab.core.errors import LabError, unknown
@@ -19,9 +18,10 @@ from inferlab.core.offers import ExtraWork, MachineType, Measured, Offer, Offers
 from inferlab.core.results import Level
 from inferlab.core.settings import Settings
 from inferlab.core.shapes import ModelShape, Unknown
+from inferlab.core.sizing import Sizing
 from inferlab.core.workload import CapacityWorkload, SweepWorkload
+from inferlab.engines.engine import Engine
 from inferlab.lab.deployments import engine_for, planned_launch
-from inferlab.lab.hardware import OLDEST_CAPABILITY
 from inferlab.lab.images import image_arch_finding
 from inferlab.lab.lab import Lab
 from inferlab.lab.shapes import shape_of
@@ -48,12 +48,12 @@ def list_offers(
     """All of them, cheapest on demand first."""
     if only_fitting and not model:
         raise LabError("only_fitting needs a model.", "Give model too.")
-    engine_for(lab, engine)
+    known = engine_for(lab, engine)
     settings = Settings(version=version)
     sold = lab.cloud(provider).machine_types(region)
     types = sorted(_with_gpu(sold, gpu), key=lambda t: (t.usd_per_hour or math.inf, t.name))
-    shape = shape_of(lab, None, model, engine) if model else None
-    sizes = {each.name: _size(shape, engine, each) for each in types}
+    shape = shape_of(lab, None, model, known) if model else None
+    sizes = {each.name: _size(shape, known, each) for each in types}
     types = [each for each in types if not (only_fitting and sizes[each.name][0].fits is False)]
     images = _check_images(lab, engine, settings, model, {_platform(each) for each in types})
     fastest = _fastest_levels(lab, provider, model)
@@ -65,7 +65,7 @@ def list_offers(
     if stock_only := provider in lab.autoscalers:
         offers = [_without_extra_work(offer, notes) for offer in offers]
         offers = [offer for offer in offers if not (only_fitting and offer.fits is False)]
-    notes += _caveats(types, engine, images, stock_only)
+    notes += _caveats(types, known, images, stock_only)
     if model:
         notes.append(f"fits is an estimate for {engine} at its default settings.")
         notes += [_why_unsure(sizing) for sizing, _ in sizes.values() if sizing.fits is None]
@@ -116,7 +116,7 @@ def _with_gpu(types: list[MachineType], gpu: str | None) -> list[MachineType]:
 
 
 def _size(
-    shape: ModelShape | Unknown | None, engine: str, machine: MachineType
+    shape: ModelShape | Unknown | None, engine: Engine, machine: MachineType
 ) -> tuple[Sizing, int | None]:
     """With the `gpus` to set, for an engine that takes only one unless it is told."""
 
@@ -133,7 +133,7 @@ def _size(
             swap_mib=0,
         )
 
-    if engine not in TENSOR_PARALLEL_ENGINES:
+    if engine.traits.gpus != "tensor":
         return on(machine.gpu_count), None
     tried = [(on(count), count) for count in (1, 2, 4, 8) if count <= machine.gpu_count]
     sizing, count = min(tried, key=lambda each: (True, None, False).index(each[0].fits))
@@ -255,10 +255,11 @@ def _measured(machine: MachineType, run: Run, level: Level) -> Measured:
 
 
 def _caveats(
-    types: list[MachineType], engine: str, images: dict[Platform, ImageCheck], stock_only: bool
+    types: list[MachineType], engine: Engine, images: dict[Platform, ImageCheck], stock_only: bool
 ) -> Iterator[str]:
     """Each is said once, after the types that it bears on."""
-    oldest = OLDEST_CAPABILITY.get(engine)
+    oldest = engine.launcher and engine.launcher.oldest_capability
+    build = f"the default build of {engine.name}"
     doubt = "the image may not run" if stock_only else "a source build may be needed"
     affected: dict[str, list[str]] = {}
     for each in types:
@@ -269,7 +270,7 @@ def _caveats(
             each.why_unusable and f"create_instance refuses it, as {each.why_unusable}.",
             each.why_unpriced and f"the price is unknown. {each.why_unpriced}",
             each.why_no_spot and f"the spot price is unknown. {each.why_no_spot}",
-            f"the {each.gpu.name} is too old for the default build of {engine}." if too_old else "",
+            f"the {each.gpu.name} is too old for {build}." if too_old else "",
             each.gpu.assumed,
         ):
             if caveat:

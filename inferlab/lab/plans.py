@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from inferlab.analysis.sizing import Sizing, size_deployment
+from inferlab.analysis.sizing import size_deployment
 from inferlab.core.errors import LabError
 from inferlab.core.gpu_checks import ImageCheck
 from inferlab.core.gpus import GPU_NAMES, gpu_named
@@ -10,6 +10,9 @@ from inferlab.core.nouns import Deployment, Finding, check_price
 from inferlab.core.orders import Order
 from inferlab.core.plan import Plan
 from inferlab.core.settings import Settings
+from inferlab.core.sizing import Sizing
+from inferlab.engines import ENGINES
+from inferlab.engines.engine import Engine
 from inferlab.engines.patches import Patch
 from inferlab.engines.patches.turing import TURING
 from inferlab.hosts.host import Host
@@ -44,7 +47,7 @@ def plan(
     order: Order | None = None,
 ) -> Plan:
     check_price(usd_per_hour)
-    engine_for(lab, engine)
+    known = engine_for(lab, engine)
     order = order or Order()
     if (gpu and (provider or host)) or (host_ram_gib and not gpu):
         raise LabError(
@@ -58,8 +61,8 @@ def plan(
     if gpu:
         hardware = named(gpu, settings, host_ram_gib)
     else:
-        hardware = on_host(lab.machine(provider, host), engine, settings)
-    sizing = size(lab, hardware, engine, model, settings)
+        hardware = on_host(lab.machine(provider, host), known, settings)
+    sizing = size(lab, hardware, known, model, settings)
     capability = hardware.gpu.capability if hardware.gpu else None
     patch = patch_for(sizing)
     launch = planned_launch(
@@ -124,9 +127,9 @@ def checked(
     skip_fit_check: bool,
 ) -> Compiled:
     """A deployment that is ready to start, patched if it must be, unless it cannot work."""
-    engine_for(lab, engine)
-    hardware = on_host(host, engine, settings)
-    sizing = size(lab, hardware, engine, model, settings)
+    known = engine_for(lab, engine)
+    hardware = on_host(host, known, settings)
+    sizing = size(lab, hardware, known, model, settings)
     compiled = compile_deployment(lab, host, instance, engine, model, settings, patch_for(sizing))
     check_image(lab, hardware, compiled.image, sizing)
     refuse(sizing, skip_fit_check)
@@ -150,7 +153,7 @@ def annotated(deployment: Deployment, sizing: Sizing) -> Deployment:
     return deployment
 
 
-def size(lab: Lab, hardware: Hardware, engine: str, model: str, settings: Settings) -> Sizing:
+def size(lab: Lab, hardware: Hardware, engine: Engine, model: str, settings: Settings) -> Sizing:
     sizing = size_deployment(
         shape_of(lab, hardware.host, model, engine),
         engine,
@@ -159,6 +162,7 @@ def size(lab: Lab, hardware: Hardware, engine: str, model: str, settings: Settin
         gpu_count=hardware.in_use,
         host_memory_mib=hardware.memory_mib,
         swap_mib=hardware.swap_mib,
+        others=ENGINES.values(),
     )
     if hardware.gpu and hardware.gpu.capability is None and sizing.dtype == "bfloat16":
         sizing.dtype = None  # an old GPU would compute in float16

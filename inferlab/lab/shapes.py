@@ -3,7 +3,6 @@
 import hashlib
 import inspect
 import json
-import os
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -25,15 +24,15 @@ from inferlab.core.model_names import HubModel, ModelFile, OllamaTag, parse_mode
 from inferlab.core.shape_from_config import shape_from_config
 from inferlab.core.shape_from_gguf import shape_from_gguf
 from inferlab.core.shapes import ModelShape, Unknown
+from inferlab.engines.engine import Engine
 from inferlab.hosts.host import Host
 from inferlab.hosts.local import LocalHost
-from inferlab.lab.hub import HubFile, Listing, hub_token, list_repository
+from inferlab.lab.hub import HubFile, Listing, hub_is_offline, hub_token, list_repository
 from inferlab.lab.lab import Lab
 from inferlab.lab.weights import CONVERTED_TYPES, CONVERTIBLE, choose_variant, variants_of
 
 PATIENCE_S = 12.0  # for all of a model's headers: a deployment waits on this
 MOST_CONFIG_BYTES = 8 << 20
-GGUF_ENGINES = ("llama.cpp", "ollama")
 _FIRST_SHARD = re.compile(r"-00001-of-(\d{5})\.gguf$")
 _UNREADABLE = (
     LabError,
@@ -46,7 +45,7 @@ _UNREADABLE = (
 )
 
 
-def shape_of(lab: Lab, host: Host | None, model: str, engine: str) -> ModelShape | Unknown:
+def shape_of(lab: Lab, host: Host | None, model: str, engine: Engine) -> ModelShape | Unknown:
     """A path is on `host`, or on this machine without one. What cannot be read is Unknown."""
     try:
         match parse_model(model):
@@ -55,7 +54,7 @@ def shape_of(lab: Lab, host: Host | None, model: str, engine: str) -> ModelShape
             case ModelFile(path) if host is not None:
                 return _remote(host, path)
             case HubModel() as name:
-                return _hub_model(lab, name, engine in GGUF_ENGINES)
+                return _hub_model(lab, name, "gguf" in engine.formats[:1])
             case OllamaTag() as tag if listed := catalog_shape(str(tag)):
                 return listed
         return Unknown(f"the layout of {model[:200]}: Ollama shows it only after the download")
@@ -155,7 +154,7 @@ class _HubReader:
         kept = self.folder / hashlib.sha256(url.encode()).hexdigest()[:24]
         with suppress(OSError, ValueError):
             return json.loads(kept.read_bytes())
-        if os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "on", "yes"):
+        if hub_is_offline():
             raise ValueError(f"{file.path} is not in the cache, and HF_HUB_OFFLINE is set")
         headers = {"range": f"bytes=0-{min(file.size, gguf_header.MOST_HEADER_BYTES) - 1}"}
         if token := lookup(hub_token()):

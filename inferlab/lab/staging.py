@@ -20,7 +20,7 @@ from inferlab.lab.lab import Lab
 from inferlab.lab.waiting import Progress
 from inferlab.lab.weights import resolve_weights
 from inferlab.providers.cloudrun.project import Project
-from inferlab.providers.cloudrun.storage import Folder, Staged, Stored, staged_as
+from inferlab.providers.cloudrun.storage import Folder, Staged, Stored
 from inferlab.store.config import GcpConfig
 
 _STAGE = "stage model"
@@ -39,7 +39,7 @@ class Staging(Result):
 def stage(lab: Lab, model: str, bucket: str, engine: str, progress: Progress) -> Staging:
     launcher = containers.launcher_for(lab, engine)
     named = containers.named_weights(model, launcher)
-    folder = Folder(Project(lab.config.gcp or GcpConfig()), bucket, staged_as(named))
+    folder = Folder(Project(lab.config.gcp or GcpConfig()), bucket, containers.staged_as(named))
     stored = folder.files()
     if named.format == "ollama":
         weights, files = _ollama_files(named)
@@ -90,10 +90,7 @@ def _hub_files(lab: Lab, model: str, formats: tuple[str, ...]) -> tuple[Weights,
 def _ollama_files(named: Weights) -> tuple[Weights, list[Fetch]]:
     """As in Ollama's own store. The manifest's checksum stands for a revision."""
     tag = OllamaTag.parse(named.name)
-    root = f"{'http' if tag.on_this_machine else 'https'}://{tag.host}/v2/{tag.repository}"
-    url = f"{root}/manifests/{tag.tag}"
-    accept = {"accept": "application/vnd.docker.distribution.manifest.v2+json"}
-    reply = hub.ask_registry(url, accept, str(tag), tag.host)
+    reply = hub.ollama_manifest(tag)
     try:
         manifest = reply.json()
         sizes = {
@@ -103,12 +100,11 @@ def _ollama_files(named: Weights) -> tuple[Weights, list[Fetch]]:
     except (ValueError, LookupError, TypeError) as error:
         raise LabError(f"{tag} has no weights to download.", MODEL_CHOICES) from error
     files = [
-        Fetch(_STAGE, f"{root}/blobs/sha256:{digest}", f"blobs/sha256-{digest}", size, digest)
+        Fetch(_STAGE, f"{tag.url}/blobs/sha256:{digest}", f"blobs/sha256-{digest}", size, digest)
         for digest, size in sizes.items()
     ]
     revision = hashlib.sha256(reply.content).hexdigest()
-    path = f"manifests/{tag.host}/{tag.repository}/{tag.tag}"
-    files.append(Fetch(_STAGE, url, path, len(reply.content), revision))
+    files.append(Fetch(_STAGE, tag.manifest_url, tag.manifest_path, len(reply.content), revision))
     return named.model_copy(update={"revision": revision, "size_bytes": sum(sizes.values())}), files
 
 

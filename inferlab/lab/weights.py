@@ -2,7 +2,6 @@
 
 import re
 from pathlib import Path, PurePosixPath
-from typing import Literal
 from urllib.parse import quote
 
 from inferlab.agent.commands import FindFile
@@ -10,6 +9,7 @@ from inferlab.agent.jobs import AnyStep, Fetch, WriteGguf
 from inferlab.core.errors import LabError, unknown
 from inferlab.core.model_names import MODEL_CHOICES, HubModel, ModelFile, OllamaTag, parse_model
 from inferlab.core.nouns import Weights
+from inferlab.core.shapes import Format
 from inferlab.hosts.host import Host
 from inferlab.lab.hub import HubFile, Listing, hub_token, list_repository, ollama_size
 
@@ -25,7 +25,6 @@ _NOT_THE_MODEL = re.compile(r"mmproj|imatrix", re.IGNORECASE)
 _DRAFT_HEAD = re.compile(r"(^|/)mtp-[^/]*$", re.IGNORECASE)
 _CHECKPOINT_FILE = re.compile(r"[^/]+\.(safetensors|json|jinja|model|tiktoken|txt|py)")
 
-Format = Literal["gguf", "safetensors", "litertlm"]
 _MAGIC: dict[bytes, Format] = {b"GGUF": "gguf", b"LITE": "litertlm"}
 _FILE_FORMATS = {f".{kind}": kind for kind in _MAGIC.values()}
 _WORDS = {

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from inferlab.agent.jobs import DeployJob
 from inferlab.core.containers import Container
 from inferlab.core.errors import LabError
-from inferlab.core.nouns import Address, Deployment, Instance
+from inferlab.core.nouns import Address, Deployment, Instance, Weights
 from inferlab.core.offers import MachineType, Quotas
 from inferlab.core.orders import Needs, Order
 from inferlab.core.platform import InstanceEvents, Usage
@@ -145,7 +145,10 @@ class Autoscaler(Cloud, Protocol):
 
     def check_minimum(self, min_instances: int) -> None: ...
 
-    def check_weights(self, order: Order, region: str, container: Container) -> None: ...
+    def check_weights(
+        self, order: Order, region: str, container: Container, engine: str
+    ) -> Weights | None:
+        """What was staged for it, if it reads a bucket. Refuses a model that is not all there."""
 
     def replace(self, instance: Instance, deployment: Deployment, work: Contained) -> None: ...
 

@@ -5,20 +5,11 @@ from math import ceil
 from typing import Any
 
 from inferlab.analysis.sizing.memory import Placement
-from inferlab.analysis.sizing.setup import GGML_ENGINES, Setup
+from inferlab.analysis.sizing.setup import Setup
 from inferlab.core.nouns import Finding
 from inferlab.core.sizing import Sizing
 
 TURING_SHARED_BYTES = 65_536
-_DRAFTER_FLAGS = (
-    "--speculative-config",
-    "--spec-model",
-    "--speculative-algorithm",
-    "--spec-type",
-    "--model-draft",
-    "-md",
-    "--mtp-model",
-)
 
 
 def _kernel_shared_bytes(setup: Setup) -> int:
@@ -28,7 +19,7 @@ def _kernel_shared_bytes(setup: Setup) -> int:
 
 def needs_patch(setup: Setup) -> bool | None:
     too_wide = _kernel_shared_bytes(setup) > TURING_SHARED_BYTES
-    if setup.engine != "vllm" or setup.gpu is None or not too_wide:
+    if not setup.traits.triton_attention or setup.gpu is None or not too_wide:
         return False
     return setup.gpu.capability == "7.5" if setup.gpu.capability else None
 
@@ -60,7 +51,7 @@ def memory_findings(setup: Setup, placed: Placement, sizing: Sizing) -> Iterator
             f"The cache holds {placed.requests} requests of {setup.context:,} tokens, and there "
             f"are {setup.slots} slots. Only shorter requests can use them all.",
             "Raise -c in args, or use fewer slots."
-            if setup.engine in GGML_ENGINES
+            if setup.traits.cache == "ggml"
             else "Use fewer slots, a shorter context or a larger GPU, if requests are that long.",
             concurrent_requests=placed.requests,
             slots=setup.slots,
@@ -94,16 +85,15 @@ def setup_findings(setup: Setup) -> Iterator[Finding]:
             "gpu_assumed", gpu.assumed, "If it is another, name it exactly or plan on its host."
         )
     if gpu and gpu.at_least(8) is False and setup.dtype == "bfloat16":
-        outcome = "vLLM refuses to start" if setup.engine == "vllm" else "it fails or is emulated"
         yield _finding(
             "dtype_unsupported",
-            f"{gpu.name} has no bfloat16 arithmetic, so {outcome}.",
+            f"{gpu.name} has no bfloat16 arithmetic, so the engine refuses it or emulates it.",
             "Set dtype to float16.",
             capability=gpu.capability,
         )
     fp8_cache = setup.kv_dtypes[0].startswith("fp8")
     # Other attention kernels convert the cache; Triton's, which Gemma 4 gets, cannot.
-    triton = setup.engine == "vllm" and shape.family.startswith("gemma4")
+    triton = setup.traits.triton_attention and shape.family.startswith("gemma4")
     if gpu and fp8_cache and (gpu.at_least(8, 9) if triton else gpu.at_least(8)) is False:
         yield _finding(
             "kv_dtype_unsupported",
@@ -119,8 +109,8 @@ def setup_findings(setup: Setup) -> Iterator[Finding]:
             f"Set context to {shape.max_context} or less.",
             max_context=shape.max_context,
         )
-    by_default = shape.drafts_by_default and setup.engine == "ollama"
-    if setup.settings.drafter or setup.has(*_DRAFTER_FLAGS) or by_default:
+    by_default = shape.drafts_by_default and setup.traits.drafts_unasked
+    if setup.settings.drafter or setup.has(*setup.overrides.drafter) or by_default:
         yield _finding(
             "speculative_decoding",
             "A drafter yields several tokens for each read of the weights, so the speed can pass "

@@ -1,21 +1,24 @@
 """Changes that would make a deployment fit. Each is sized before it is offered."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 
-from inferlab.analysis.sizing.setup import GGML_ENGINES, Setup
+from inferlab.analysis.sizing.setup import Setup
 from inferlab.core.catalog import other_forms
 from inferlab.core.gpus import GPUS, GpuSpec
 from inferlab.core.settings import Settings
 from inferlab.core.shapes import ModelShape
+from inferlab.core.traits import Plannable
 
 Options = Iterable[tuple[str, Setup]]
 SHORTEST_CONTEXT = 512
 GPUS_OFFERED = 3
 
 
-def what_would_fit(setup: Setup, fits: Callable[[Setup], bool]) -> list[str]:
+def what_would_fit(
+    setup: Setup, engines: Collection[Plannable], fits: Callable[[Setup], bool]
+) -> list[str]:
     """The smallest change of each kind, those that keep the hardware first."""
 
     def first(options: Options, most: int = 1) -> list[str]:
@@ -35,7 +38,7 @@ def what_would_fit(setup: Setup, fits: Callable[[Setup], bool]) -> list[str]:
     found += first(changed("context", _halves(setup.settings.context, SHORTEST_CONTEXT)))
     if setup.gpu and setup.settings.memory_fraction:
         found += first(changed("memory_fraction", [0.9]))
-    found += first((_as_form(setup, form) for form in other_forms(setup.shape.name)), most=2)
+    found += first(_other_forms(setup, engines), most=2)
     if setup.gpu and not setup.gpu.unified_memory:
         name, more = setup.gpu.name, [count for count in (2, 4, 8) if count > setup.gpu_count]
         found += first((f"gpus={n} ({name})", each) for n in more for each in on(setup.gpu, n))
@@ -58,19 +61,17 @@ def _halves(start: int, least: int) -> Iterator[int]:
         yield start
 
 
-def _as_form(setup: Setup, form: ModelShape) -> tuple[str, Setup]:
-    engine = setup.engine
-    if form.format == "litertlm":
-        engine = "litert-lm"
-    elif form.format == "safetensors":
-        engine = "vllm" if engine in (*GGML_ENGINES, "litert-lm") else engine
-    elif "/" not in form.name:
-        engine = "ollama"
-    elif engine not in GGML_ENGINES:
-        engine = "llama.cpp"
-    if engine == setup.engine:
-        return f"model={form.name}", replace(setup, shape=form)
-    # One engine's flags mean nothing to another.
-    plain = Settings(slots=setup.slots, context=setup.context)
-    changed = replace(setup, shape=form, engine=engine, settings=plain)
-    return f"model={form.name} with engine={engine}", changed
+def _other_forms(setup: Setup, engines: Collection[Plannable]) -> Options:
+    for form in other_forms(setup.shape.name):
+        if _prefers(setup.engine, form):
+            yield f"model={form.name}", replace(setup, shape=form)
+        elif engine := next((each for each in engines if _prefers(each, form)), None):
+            # One engine's flags mean nothing to another.
+            plain = Settings(slots=setup.slots, context=setup.context)
+            changed = replace(setup, shape=form, engine=engine, settings=plain)
+            yield f"model={form.name} with engine={engine.name}", changed
+
+
+def _prefers(engine: Plannable, form: ModelShape) -> bool:
+    is_tag = "/" not in form.name
+    return "ollama" in engine.formats if is_tag else form.format in engine.formats[:1]

@@ -5,8 +5,7 @@ from math import ceil
 
 from inferlab.core.shapes import ModelShape
 
-VLLM_PAGE_TOKENS = 16
-VLLM_BATCH_TOKENS = 2048
+PAGE_TOKENS = 16
 GGML_CELL_STEP = 256
 
 
@@ -16,10 +15,10 @@ def request_bytes(shape: ModelShape, tokens: int, element_bytes: float, gpus: in
     return elements * element_bytes + shape.state_bytes / gpus
 
 
-def vllm_blocks(
+def paged_blocks(
     shape: ModelShape, context: int, batch_tokens: int, element_bytes: float, gpus: int
 ) -> tuple[float, int]:
-    """The bytes in a block, and the blocks that a request of full length takes.
+    """The bytes in one of vLLM's blocks, and the blocks that a request of full length takes.
 
     Pages are all of one size, so a narrow layer's holds more tokens. Layers of a kind form groups
     as large as the rarest kind, and a block is one page for each layer of a group.
@@ -27,7 +26,7 @@ def vllm_blocks(
     kinds = Counter((layer.elements(gpus), layer.window) for layer in shape.caches)
     if not kinds:
         return shape.state_bytes / gpus, 1
-    page = VLLM_PAGE_TOKENS * max(elements for elements, _ in kinds)
+    page = PAGE_TOKENS * max(elements for elements, _ in kinds)
     group = min(kinds.values())
     block_bytes = group * page * element_bytes
     blocks = ceil(shape.state_bytes / gpus / block_bytes)
@@ -36,18 +35,6 @@ def vllm_blocks(
         tokens = min(window - 1 + 2 * batch_tokens, context) if window else context
         blocks += ceil(layers / group) * (ceil(tokens / (page // elements)) + bool(window))
     return block_bytes, blocks
-
-
-def vllm_kv_tokens(
-    shape: ModelShape,
-    blocks: int,
-    context: int,
-    *,
-    batch_tokens: int = VLLM_BATCH_TOKENS,
-    gpus: int = 1,
-) -> int:
-    """vLLM's "GPU KV cache size": the requests of full length that fit, times that length."""
-    return blocks * context // vllm_blocks(shape, context, batch_tokens, 2, gpus)[1]
 
 
 def ggml_cache_bytes(

@@ -1,50 +1,42 @@
 """Puts memory, speed and advice together."""
 
+from collections.abc import Collection
+
 from inferlab.analysis.sizing import advice
 from inferlab.analysis.sizing.alternatives import what_would_fit
 from inferlab.analysis.sizing.memory import Placement, place
-from inferlab.analysis.sizing.setup import GGML_ENGINES, GIB, MIB, Setup, gib
+from inferlab.analysis.sizing.setup import GIB, MIB, Setup, gib
 from inferlab.analysis.sizing.speed import Speed, user_speed
 from inferlab.core.gpus import GpuSpec
 from inferlab.core.settings import Settings
 from inferlab.core.shapes import ModelShape, Unknown
 from inferlab.core.sizing import Sizing
+from inferlab.core.traits import Plannable
 
-FORMATS = {
-    "vllm": ("safetensors", "gguf"),
-    "sglang": ("safetensors", "gguf"),
-    "mistral.rs": ("safetensors", "gguf"),
-    "transformers": ("safetensors",),
-    "litert-lm": ("litertlm",),
-    "llama.cpp": ("gguf",),
-    "ollama": ("gguf",),
-}
 PROCESS_BYTES = 1 * GIB  # the least that an engine's own code and buffers take in RAM
-# Flags that change the size or the place of the weights, in ways that are not worked out here.
-_REQUANTISING = ("--quantization", "--quant", "--isq", "-q", "--torchao-config")
-_NUMERIC_FLAGS = dict.fromkeys(
-    ("--gpu-memory-utilization", "--mem-fraction-static", "--pa-memory-fraction"), 1
-) | dict.fromkeys(("--max-model-len", "--context-length", "--tensor-parallel-size", "-tp"), 2**31)
-_RESHAPING = ("--override-tensor", "-ot", "--rpc", "--hf-overrides", "--config", "--nnodes")
 
 
 def size_deployment(
     shape: ModelShape | Unknown,
-    engine: str,
+    engine: Plannable,
     settings: Settings,
     gpu: GpuSpec | None,
     *,
     gpu_count: int,
     host_memory_mib: int | None = None,
     swap_mib: int | None = None,
+    others: Collection[Plannable] = (),
 ) -> Sizing:
-    """`gpu_count` is how many the engine is given. With no GPU, the model must fit in RAM."""
-    if engine not in FORMATS:
-        return Sizing(missing=[f"how the engine {engine[:60]!r} uses memory"])
+    """`gpu_count` is how many the engine is given. With no GPU, the model must fit in RAM.
+
+    `others` are the engines that may be offered, with another form of the model.
+    """
+    if engine.traits.cache == "unknown":
+        return Sizing(missing=[f"how the engine {engine.name[:60]!r} uses memory"])
     if isinstance(shape, Unknown):
         return Sizing(missing=[shape.missing])
-    if shape.format not in FORMATS[engine]:
-        return Sizing(missing=[f"the size of {shape.name} in a format that {engine} reads"])
+    if engine.formats and shape.format not in engine.formats:
+        return Sizing(missing=[f"the size of {shape.name} in a format that {engine.name} reads"])
     if gpu is None or not gpu_count or settings.gpus == 0:
         gpu, gpu_count = None, 0
     setup = Setup(shape, engine, settings, gpu, gpu_count, host_memory_mib, swap_mib)
@@ -74,7 +66,7 @@ def size_deployment(
         user_tok_s_low=speed.low,
         user_tok_s_high=speed.high,
         ceiling_tok_s=speed.ceiling,
-        what_would_fit=what_would_fit(setup, _fits_whole) if wanting else [],
+        what_would_fit=what_would_fit(setup, others, _fits_whole) if wanting else [],
         missing=missing,
     )
     sizing.findings = [
@@ -89,12 +81,15 @@ def _gib(size_bytes: float | None) -> float | None:
 
 
 def _unsized_flag(setup: Setup) -> str | None:
-    flags = _RESHAPING if setup.shape.quantisation else _RESHAPING + _REQUANTISING
+    flags = setup.overrides.reshaping
+    flags += () if setup.shape.quantisation else setup.overrides.requantising
     return next((flag for flag in flags if setup.has(flag)), None)
 
 
 def _place(setup: Setup) -> Placement:
-    for name, most in _NUMERIC_FLAGS.items():
+    flags = setup.overrides
+    limits = dict.fromkeys(flags.context + flags.tensor_parallel, 2**31)
+    for name, most in (dict.fromkeys(flags.memory_fraction, 1) | limits).items():
         if setup.has(name) and not 0 < (setup.number(name) or 0) <= most:
             return Placement(None, "", missing=f"what the engine makes of the value of {name}")
     if (element_bytes := setup.kv_element_bytes) is None:
@@ -121,7 +116,7 @@ def _host_ram(setup: Setup, placed: Placement) -> tuple[float, bool | None]:
     """
     shape = setup.shape
     resident = placed.host_bytes + (PROCESS_BYTES if setup.gpu else 0)
-    read_only = setup.engine in GGML_ENGINES or shape.format != "safetensors"
+    read_only = setup.traits.cache == "ggml" or shape.format != "safetensors"
     mapped = 0 if read_only else shape.largest_file_bytes or shape.size_bytes.total
     needs_swap = None
     if setup.host_memory_mib is not None:

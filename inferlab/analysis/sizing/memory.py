@@ -7,13 +7,12 @@ text model's weights do not fit with no overhead at all. Between the two it is N
 from dataclasses import dataclass, replace
 
 from inferlab.analysis.sizing import caches
-from inferlab.analysis.sizing.setup import GGML_ENGINES, GIB, MIB, Setup, gib
+from inferlab.analysis.sizing.setup import GIB, MIB, Setup, gib
 
 # Per GPU, beside the checkpoint. vLLM left 2.95 GiB of cache for Gemma 4 E2B on a T4 and 9.65 on
 # an L4, which both give this. Another L4 start, with a drafter, lost about 2.8 GiB.
 OVERHEAD_BYTES, EXTRA_OVERHEAD_BYTES = 0.61 * GIB, 2.4 * GIB
 GGML_OVERHEAD_BYTES = 1 * GIB  # CUDA's context and the compute buffers; not measured
-DEFAULT_FRACTIONS = {"vllm": 0.92, "sglang": 0.85}  # SGLang's varies from about 0.8 to 0.9
 CPU_OVERHEAD_BYTES = 0.5 * GIB
 
 
@@ -35,7 +34,7 @@ def place(setup: Setup, element_bytes: float) -> Placement:
         return _on_cpu(setup, element_bytes)
     if (room := setup.gpu_bytes) is None:
         return Placement(None, "", missing=f"the memory of {setup.gpu.name}")
-    if setup.engine in GGML_ENGINES:
+    if setup.traits.cache == "ggml":
         return _ggml(setup, element_bytes, room)
     return _pooled(setup, element_bytes, room)
 
@@ -57,7 +56,7 @@ def _no_ram(setup: Setup) -> str | None:
 
 def _on_cpu(setup: Setup, element_bytes: float) -> Placement:
     weights = setup.weights
-    if setup.engine in GGML_ENGINES:
+    if setup.traits.cache == "ggml":
         pool, tokens, requests = _ggml_pool(setup, element_bytes)
         least = weights.text - weights.lookup + pool  # tables are mapped, and read a row at a time
     else:
@@ -75,31 +74,32 @@ def _on_cpu(setup: Setup, element_bytes: float) -> Placement:
 def _pooled(setup: Setup, element_bytes: float, room: int) -> Placement:
     """Engines that load the weights, and give the cache what is left."""
     context, gpus, split = setup.context, setup.gpus, setup.tensor_parallel
-    fixed_pool = gpus * (setup.number("--kv-cache-memory-bytes", "--kv-cache-memory") or 0)
-    names = ("--gpu-memory-utilization", "--mem-fraction-static", "--pa-memory-fraction")
-    asked = 1 if fixed_pool else min(setup.number(*names) or 0, 1) or setup.settings.memory_fraction
-    budget = room * (asked or DEFAULT_FRACTIONS.get(setup.engine, 1))
-    offloaded = min((setup.number("--cpu-offload-gb") or 0) * GIB * gpus, setup.weights.total)
+    traits, flags = setup.traits, setup.overrides
+    fixed_pool = gpus * (setup.number(*flags.pool_bytes) or 0)
+    asked = min(setup.number(*flags.memory_fraction) or 0, 1) or setup.settings.memory_fraction
+    asked = 1 if fixed_pool else asked
+    budget = room * (asked or traits.memory_fraction or 1)
+    offloaded = min((setup.number(*flags.offload_gib) or 0) * GIB * gpus, setup.weights.total)
     weights, least = setup.weights.total - offloaded, setup.weights.text - offloaded
     spare = budget - weights - gpus * OVERHEAD_BYTES
     request = _request_bytes(setup, element_bytes)
-    if setup.engine not in DEFAULT_FRACTIONS and not asked:  # inferlab asks for just enough
+    if not (asked or traits.memory_fraction):  # inferlab asks for just enough
         fixed_pool = setup.slots * request
     pool = fixed_pool or max(0, spare)
     least_pool = None if fixed_pool else max(0, spare - gpus * EXTRA_OVERHEAD_BYTES)
     wanted = max(request, fixed_pool)
 
-    most = budget if asked or setup.engine == "vllm" else room
-    if setup.engine == "vllm":  # it does not start without room for one request
+    most = budget if asked or traits.cache == "paged" else room
+    if traits.cache == "paged":  # it does not start without room for one request
         one = split * caches.request_bytes(setup.shape, context, element_bytes, split)
         least += max(one, fixed_pool)
     fits = _verdict(request <= pool <= spare, least <= most)
-    if fits is False and _maps_itself(setup):
+    if fits is False and _spills(setup):
         ram = _in_ram(setup, wanted - spare, least - most)
         fits, offloaded = (False, 0) if ram is False else (None, wanted - spare)
     why = (
         f"Weights of {gib(weights)} GiB and a cache of at least {gib(wanted)} GiB "
-        f"must fit in the {gib(budget)} GiB that {setup.engine} may use"
+        f"must fit in the {gib(budget)} GiB that {setup.engine.name} may use"
     )
     tokens = round(pool / request * context)
     return Placement(fits, why, pool, least_pool, tokens, tokens // context, offloaded, offloaded)
@@ -108,26 +108,27 @@ def _pooled(setup: Setup, element_bytes: float, room: int) -> Placement:
 def _request_bytes(setup: Setup, element_bytes: float) -> float:
     """What one request of full length takes from the pool, on all the GPUs."""
     shape, context, split = setup.shape, setup.context, setup.tensor_parallel
-    if setup.engine == "vllm":
-        batch = setup.count("--max-num-batched-tokens", default=_vllm_batch_tokens(setup))
-        block_bytes, blocks = caches.vllm_blocks(shape, context, batch, element_bytes, split)
+    if setup.traits.cache == "paged":
+        batch = setup.count("--max-num-batched-tokens", default=_paged_batch_tokens(setup))
+        block_bytes, blocks = caches.paged_blocks(shape, context, batch, element_bytes, split)
         return split * block_bytes * blocks
-    if setup.engine != "transformers":  # what the others save on sliding layers is not known
+    if setup.traits.cache == "flat":
         shape = replace(shape, attention=tuple(replace(a, window=None) for a in shape.attention))
     return split * caches.request_bytes(shape, context, element_bytes, split)
 
 
-def _maps_itself(setup: Setup) -> bool:
-    """Whether the engine puts on the CPU what the GPU has no room for."""
-    device = setup.given("--device") or ("cuda:0" if setup.settings.gpus == 1 else "auto")
-    automatic = setup.engine == "mistral.rs" or (setup.engine, device) == ("transformers", "auto")
-    return automatic and not (setup.gpu and setup.gpu.unified_memory)
+def _spills(setup: Setup) -> bool:
+    if names := setup.overrides.device:
+        device = setup.given(*names) or ("cuda:0" if setup.settings.gpus == 1 else "auto")
+        if device != "auto":
+            return False
+    return setup.traits.spills and not (setup.gpu and setup.gpu.unified_memory)
 
 
-def _vllm_batch_tokens(setup: Setup) -> int:
+def _paged_batch_tokens(setup: Setup) -> int:
     memory_gib = ((setup.gpu and setup.gpu.memory_mib) or 0) / 1024
     if memory_gib < 70 or (setup.gpu and "A100" in setup.gpu.name):
-        return caches.VLLM_BATCH_TOKENS
+        return 2048
     return 8192 if memory_gib < 160 else 16_384
 
 

@@ -2,14 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
+from inferlab.core import flags
 from inferlab.core.gpus import DRIVER_RESERVE_MIB, GpuSpec
 from inferlab.core.settings import Settings
 from inferlab.core.shapes import ModelShape, Parts
+from inferlab.core.traits import Overrides, Plannable, Traits
 
 MIB, GIB = 1 << 20, 1 << 30
-GGML_ENGINES = ("llama.cpp", "ollama")
-TENSOR_PARALLEL_ENGINES = ("vllm", "sglang")
 _NO_FLOAT16 = ("gemma2", "gemma3", "glm4")  # their activations overflow it, so vLLM refuses
 _DTYPES = {
     "half": "float16",
@@ -34,22 +35,30 @@ _KV_BITS = {
 @dataclass(frozen=True)
 class Setup:
     shape: ModelShape
-    engine: str
+    engine: Plannable
     settings: Settings
     gpu: GpuSpec | None
     gpu_count: int
     host_memory_mib: int | None
     swap_mib: int | None
 
+    @property
+    def traits(self) -> Traits:
+        return self.engine.traits
+
+    @property
+    def overrides(self) -> Overrides:
+        return self.traits.overrides
+
+    @cached_property
+    def _in_effect(self) -> Settings:
+        return self.traits.in_effect(self.settings)
+
     def given(self, *names: str) -> str | None:
-        """The last value of a flag or an OLLAMA_ variable; anything but None for a switch."""
-        args = self.settings.args
-        value = next((self.settings.env[name] for name in names if name in self.settings.env), None)
-        for arg, following in zip(args, [*args[1:], ""], strict=False):
-            name, equals, attached = arg.partition("=")
-            if name.replace("_", "-") in names:
-                value = attached if equals else following
-        return value
+        """The value of a flag, or else of a variable; anything but None for a switch."""
+        args, env = self._in_effect.args, self._in_effect.env
+        value = flags.given(args, names)
+        return next((env[n] for n in names if n in env), None) if value is None else value
 
     def has(self, *names: str) -> bool:
         return self.given(*names) is not None
@@ -69,32 +78,29 @@ class Setup:
 
     @property
     def slots(self) -> int:
-        paged = ("--max-num-seqs", "--max-running-requests", "--max-seqs")
-        ggml = ("--parallel", "-np", "OLLAMA_NUM_PARALLEL")
-        return self.count(*paged, *ggml, default=self.settings.slots)
+        return self.count(*self.overrides.slots, default=self.settings.slots)
 
     @property
     def context(self) -> int:
-        names = ("--max-model-len", "--context-length", "OLLAMA_CONTEXT_LENGTH")
-        return self.count(*names, default=self.settings.context)
+        return self.count(*self.overrides.context, default=self.settings.context)
 
     @property
     def tensor_parallel(self) -> int:
         """The GPUs that work on each layer together."""
-        if self.gpu is None or self.engine not in TENSOR_PARALLEL_ENGINES:
+        if self.gpu is None or self.traits.gpus != "tensor":
             return 1
-        names = ("--tensor-parallel-size", "-tp", "--tp-size", "--tp")
-        return self.count(*names, default=max(1, self.gpu_count // self._stages))
+        even = max(1, self.gpu_count // self._stages)
+        return self.count(*self.overrides.tensor_parallel, default=even)
 
     @property
     def _stages(self) -> int:
-        return self.count("--pipeline-parallel-size", "-pp", "--pp-size", default=1)
+        return self.count(*self.overrides.pipeline_parallel, default=1)
 
     @property
     def gpus(self) -> int:
-        if self.engine in TENSOR_PARALLEL_ENGINES:
+        if self.traits.gpus == "tensor":
             return self.tensor_parallel * self._stages
-        alone = self.engine == "litert-lm" or self.given("--split-mode", "-sm") == "none"
+        alone = self.traits.gpus == "one" or self.given("--split-mode", "-sm") == "none"
         return 1 if alone else self.gpu_count
 
     @property
@@ -106,7 +112,7 @@ class Setup:
 
     @property
     def asked_dtype(self) -> str | None:
-        asked = self.given("--dtype") or self.settings.dtype or "auto"
+        asked = self.given(*self.overrides.dtype) or self.settings.dtype or "auto"
         return None if asked == "auto" else _DTYPES.get(asked, asked)
 
     @property
@@ -114,7 +120,7 @@ class Setup:
         """ggml and LiteRT compute on the quantised weights as they are."""
         if self.shape.format != "safetensors":
             return self.shape.quantisation
-        if self.asked_dtype or self.engine == "transformers":
+        if self.asked_dtype or not self.traits.adapts_dtype:
             return self.asked_dtype or self.shape.dtype
         if self.gpu and self.gpu.at_least(8) is False:
             return "float32" if self.shape.family in _NO_FLOAT16 else "float16"
@@ -131,11 +137,10 @@ class Setup:
     @property
     def kv_dtypes(self) -> tuple[str, str]:
         """Of the keys, and of the values."""
-        both = self.given("--kv-cache-dtype", "--pa-cache-type", "OLLAMA_KV_CACHE_TYPE")
-        both = both or self.settings.kv_dtype or "auto"
+        both = self.given(*self.overrides.kv_dtype) or self.settings.kv_dtype or "auto"
         if both == "auto":
             wide = self.dtype == "float32"
-            asked = self.shape.kv_dtype if self.engine in TENSOR_PARALLEL_ENGINES else None
+            asked = self.shape.kv_dtype if self.traits.checkpoint_kv_dtype else None
             both = asked or ("float32" if wide else "float16")
         return (
             self.given("--cache-type-k", "-ctk") or both,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from inferlab.core.containers import WEIGHTS_MOUNT, Container
 from inferlab.core.errors import LabError
-from inferlab.core.nouns import Deployment, Instance
+from inferlab.core.nouns import Deployment, Instance, Weights
 from inferlab.core.offers import MachineType, Quotas
 from inferlab.core.orders import Needs, Order
 from inferlab.core.platform import InstanceEvents, Usage
@@ -110,11 +110,15 @@ class CloudRunProvider:
                 "`inferlab setup gcp --stop-account EMAIL`.",
             )
 
-    def check_weights(self, order: Order, region: str, container: Container) -> None:
-        if order.weights_bucket and container.staged_as:
-            from inferlab.providers.cloudrun import storage
+    def check_weights(
+        self, order: Order, region: str, container: Container, engine: str
+    ) -> Weights | None:
+        if not (order.weights_bucket and container.staged_as):
+            return None
+        from inferlab.providers.cloudrun import storage
 
-            storage.check_staged(self._project(region), order.weights_bucket, container.staged_as)
+        project = self._project(region)
+        return storage.check_staged(project, order.weights_bucket, container.staged_as, engine)
 
     def launch(
         self, instance: Instance, deployment: Deployment, work: Work, save: Callable[[], None]

@@ -28,7 +28,6 @@ RETRY_PAUSE_S = 1.0
 _INCOMPLETE = 308
 _VERSION = "inferlab-version"
 _BUCKET = re.compile(r"[a-z0-9][a-z0-9._-]{1,220}[a-z0-9]")
-_READERS = {"safetensors": "vllm", "gguf": "llama.cpp", "ollama": "ollama"}
 
 
 class Staged(Value):
@@ -43,16 +42,11 @@ class Stored(NamedTuple):
     version: str | None  # of the file that it was copied from
 
 
-def staged_as(weights: Weights) -> str:
-    """A model's folder. It has no revision, so it stays in use when the model's source moves on."""
-    return f"inferlab/{weights.format}/{weights.name}"
-
-
-def check_staged(project: "Project", bucket: str, prefix: str) -> Weights:
+def check_staged(project: "Project", bucket: str, prefix: str, engine: str) -> Weights:
     """Returns what was staged there, with its revision and size."""
-    _, kind, model = prefix.split("/", 2)
+    model = prefix.split("/", 2)[2]
     folder = Folder(project, bucket, prefix)
-    command = ["inferlab", "stage", model, "--bucket", folder.bucket, "--engine", _READERS[kind]]
+    command = ["inferlab", "stage", model, "--bucket", folder.bucket, "--engine", engine]
     cure = f"`{shlex.join(command)}`"
     stored = folder.files(then=f"run {cure}")
     if (staged := folder.marker()) is None:

@@ -1,0 +1,61 @@
+"""What a plan must know of an engine. Each engine's file says where it differs from these."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from inferlab.core.flags import Names
+from inferlab.core.settings import Settings
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """The flags in `args`, and the variables in `env`, that change a plan."""
+
+    slots: Names = ()
+    context: Names = ()
+    dtype: Names = ()
+    kv_dtype: Names = ()
+    memory_fraction: Names = ()
+    tensor_parallel: Names = ()
+    pipeline_parallel: Names = ()
+    pool_bytes: Names = ()  # this and the next are for each GPU
+    offload_gib: Names = ()
+    device: Names = ()  # any value but "auto" stops it from spilling, as gpus=1 then does
+    eager: Names = ()
+    drafter: Names = ()
+    # These change the size or the place of the weights, in ways that are not worked out.
+    requantising: Names = ()
+    reshaping: Names = ()
+
+
+@dataclass(frozen=True)
+class Traits:
+    # flat: every token in every layer. windowed: a sliding layer keeps only its window.
+    # paged: vLLM's blocks. ggml: llama.cpp's cells, with its flags and its layers on the CPU.
+    cache: Literal["flat", "windowed", "paged", "ggml", "unknown"] = "flat"
+    memory_fraction: float | None = None  # that it takes unasked. None: enough for its slots
+    # layers: all GPUs, in turns. tensor: one unless it is given more, which then work together.
+    gpus: Literal["layers", "tensor", "one"] = "layers"
+    spills: bool = False  # puts on the CPU what the GPU has no room for
+    adapts_dtype: bool = True  # computes in 16 bits that the GPU has, whatever is stored
+    checkpoint_kv_dtype: bool = False  # takes the KV type that a checkpoint asks for
+    bandwidth_bound: bool = True  # if not, bandwidth gives only the top of its speed
+    triton_attention: bool = False  # vLLM's kernel, which the Turing patch changes
+    drafts_unasked: bool = False  # with a model that comes with a drafter
+    overrides: Overrides = field(default_factory=Overrides)
+    # Adds the args and env that its command always has.
+    in_effect: Callable[[Settings], Settings] = lambda settings: settings
+
+
+class Plannable(Protocol):
+    """An engine, as the layers below it see it."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def formats(self) -> tuple[str, ...]: ...
+
+    @property
+    def traits(self) -> Traits: ...
