@@ -109,6 +109,26 @@ async def test_an_unknown_server_is_probed_and_gets_only_what_it_accepts(assista
     assert "min_tokens" not in run.method.refused_fields
 
 
+async def test_a_server_that_honours_only_the_newer_limit_is_healthy(assistant, chat_server):
+    server = chat_server(lambda chat: words(chat, chat.body.get("max_completion_tokens", 200)))
+    await assistant.attach_endpoint(name="server", url=server.url)
+
+    health = await assistant.verify_model_health(instance="server")
+    reply = await assistant.query_model(instance="server", prompt="Hi", output_tokens=8)
+
+    assert (health.ok, reply.output_tokens, reply.codes) == (True, 8, [])
+
+
+async def test_an_emoji_sent_in_two_halves_is_shown_whole(assistant, chat_server):
+    halves = [text("@").replace(b"@", half) for half in (rb"\ud83d", rb"\ude00", rb"\ud83d")]
+    server = chat_server(lambda chat: [*halves, ending(3)])
+    await assistant.attach_endpoint(name="server", url=server.url)
+
+    reply = await assistant.query_model(instance="server", prompt="Hi")
+
+    assert reply.text == "😀\N{REPLACEMENT CHARACTER}"
+
+
 async def test_prompts_are_sized_with_the_engines_tokenizer(assistant, chat_server):
     def tokenize(request):
         return {"tokens": request.body["prompt"].split()}

@@ -15,6 +15,7 @@ from inferlab.hosts import openssh
 from inferlab.hosts.ssh_link import LINKS
 from tests.conftest import DOWNLOADS
 from tests.rig.assistant import Assistant, eventually, records_of, stdio_server
+from tests.rig.examinee import doubles
 from tests.rig.sshd import Sshd, find_sshd
 
 pytestmark = [pytest.mark.anyio, pytest.mark.engines, pytest.mark.timeout(1800)]
@@ -102,7 +103,7 @@ async def test_a_host_with_no_python_is_brought_one_through_a_jump_host(
     assert (sshd.home / ".inferlab/python/bin/python3").exists()
 
 
-async def test_the_agent_runs_on_python_3_10(assistant, host_with, stand_in):
+async def test_the_agent_runs_on_python_3_10(assistant, host_with, stand_in, tmp_path):
     found = [shutil.which("python3.10"), *Path.home().glob(".pyenv/versions/3.10*/bin/python3")]
     if not (old := [path for path in found if path and "shims" not in str(path)]):
         pytest.skip("needs a Python 3.10")
@@ -111,6 +112,9 @@ async def test_the_agent_runs_on_python_3_10(assistant, host_with, stand_in):
     await assistant.create_instance(**stand_in.arguments(**ON_HOST))
 
     assert (await assistant.sweep("box", users=[2])).levels[0].output_tokens == 32
+    assert (await assistant.sweep("box", users=[2], workers=2)).levels[0].output_tokens == 32
+    asked = {"instance": "box", "suite": doubles(tmp_path, 3), "output_tokens": 8, "wait_s": 120}
+    assert (await assistant.run_quality_eval(**asked)).quality.cut_off == 3
     assert (await assistant.verify_model_health(instance="box")).ok
     assert [p.name[:5] for p in (sshd.home / ".inferlab/agent").iterdir()] == ["3.10-"]
 

@@ -1,5 +1,7 @@
 """Measuring through the tools, against servers that know what they did."""
 
+import asyncio
+import contextlib
 import itertools
 import json
 import os
@@ -11,11 +13,14 @@ import time
 from pathlib import Path
 
 import pytest
+import uvloop
 from pytest import approx
 
 from inferlab.agent import processes
-from inferlab.agent.jobs import AtRate
+from inferlab.agent.jobs import AtRate, Target
 from inferlab.agent.load.trial import arrival_times
+from inferlab.agent.wire.connection import Connection, Line
+from inferlab.agent.wire.route import Route
 from tests.rig.assistant import eventually, records_of
 from tests.rig.chat_server import HANG_UP, Refusal, words
 from tests.rig.streams import ending, event, text
@@ -364,3 +369,21 @@ async def test_runs_are_listed_newest_first_in_pages(assistant, paced):
     assert [row.run for row in first.runs + second.runs] == ids[::-1]
     assert second.next_offset is None
     assert "no run" in await assistant.refusal("get_run", run=f"../runs/{ids[0]}")
+
+
+def test_a_stop_that_comes_just_as_a_connection_opens_is_not_lost(chat_server):
+    route = Route(Target(chat_server().url.removesuffix("/v1")))
+
+    async def stop_at_each_turn_of_the_loop():
+        for turns in itertools.count():
+            with contextlib.closing(Line(route)) as line:
+                opening = asyncio.ensure_future(line.open())
+                for _ in range(turns):
+                    await asyncio.sleep(0)
+                if not opening.cancel():
+                    assert isinstance(opening.result(), Connection)
+                    break
+                await asyncio.wait([opening])
+                assert opening.cancelled()
+
+    uvloop.run(stop_at_each_turn_of_the_loop())

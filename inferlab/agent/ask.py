@@ -2,11 +2,7 @@
 
 import asyncio
 import json
-import signal
-import time
 from collections import deque
-from contextlib import suppress
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import msgspec
@@ -16,11 +12,10 @@ from .errors import LabError
 from .files import write_atomically
 from .folder import JobFolder, Reporter
 from .jobs import Ask, AskJob, Prompt, Prompts
-from .load.calibrate import REFUSED, Calibrator
+from .load.calibrate import Calibrator, may_be_dialect
 from .load.process import allow_connections
 from .load.requests import RequestMaker
-from .load.runner import DEADLINE_MARGIN_S, STOP_POLL_S
-from .load.trial import run_all
+from .tasks import run_all
 from .wire.chat import ChatStream
 from .wire.client import exchange_once
 from .wire.events import Event
@@ -31,22 +26,6 @@ BUSY_PAUSES_S = (0.5, 2.0, 8.0)  # before asking again after a 429
 MOST_ERRORS_AT_FIRST = 5
 MOST_ERRORS_IN_A_ROW = 20
 PROGRESS_STEPS = 20
-
-
-async def ask_all(job: AskJob, root: Path, folder: JobFolder, reporter: Reporter) -> str | None:
-    """Returns why it was stopped, or None if it ran to its end."""
-    asyncio.get_running_loop().add_signal_handler(
-        signal.SIGTERM, write_atomically, folder.stop, b"its process was sent SIGTERM"
-    )
-    work = asyncio.ensure_future(Asker(job, folder, reporter).run())
-    while not (await asyncio.wait([work], timeout=STOP_POLL_S))[0]:
-        if reason := folder.stop_reason() or _deadline_reason(job, root):
-            work.cancel()
-            with suppress(asyncio.CancelledError):
-                await work
-            return reason
-    work.result()
-    return None
 
 
 class Asker:
@@ -105,7 +84,7 @@ class Asker:
     async def _answer(self, ask: Ask) -> Answer:
         dialect = self._dialect()
         answer = await self._send(ask)
-        if answer.record.status in REFUSED or answer.record.failure == "overrun":
+        if may_be_dialect(answer.record):
             self._settling = self._settling or asyncio.ensure_future(
                 self._calibrator.settle_dialect()
             )
@@ -125,7 +104,7 @@ class Asker:
         }
 
     async def _send(self, ask: Ask) -> Answer:
-        job, safe = self._job, self._safe
+        job, safe = self._job, self._route.safe
         cap, fields = self._dialect()
         maker = RequestMaker(self._route, job.body, Prompts(cycle=[Prompt(ask.messages)], seed=0))
         maker.speak(cap, fields | ({"tools": ask.tools} if ask.tools else {}))
@@ -136,11 +115,6 @@ class Asker:
         record.least_input_tokens = request.least_input_tokens
         calls = [ToolCall(safe(call.name), safe(call.arguments)) for call in stream.calls]
         return Answer(ask.id, safe("".join(stream.text or ())), calls, record)
-
-    def _safe(self, text: str) -> str:
-        """A server that escapes its text can send the halves of an emoji in two events."""
-        whole = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-        return self._route.safe(whole)
 
 
 class CallStream(ChatStream):
@@ -177,13 +151,3 @@ def _is_whole(arguments: str) -> bool:
     except (ValueError, RecursionError):
         return False
     return True
-
-
-def _deadline_reason(job: AskJob, root: Path) -> str | None:
-    """Stop just before our engine does, so that its planned end is not counted as errors."""
-    if job.engine_folder:
-        with suppress(OSError, ValueError):
-            deadline = float(JobFolder(root / job.engine_folder).deadline.read_text())
-            if time.time() > deadline - DEADLINE_MARGIN_S:
-                return "the instance reached its deadline"
-    return None

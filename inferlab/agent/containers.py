@@ -4,13 +4,14 @@ A container is the daemon's child and outlives the client that asked for it, so 
 job's folder as a label, just as a process carries it in a variable.
 """
 
-import contextlib
 import json
 import shutil
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
+
+import psutil
 
 from .errors import LabError
 from .jobs import JOB_MOUNT, Schema
@@ -93,16 +94,25 @@ def remove(folder: Path, grace_s: float) -> list[Container]:
     return left
 
 
-def pids(folder: Path) -> set[int]:
-    """The processes in a job's container. Cheap enough to ask in mid-measurement."""
-    found: set[int] = set()
-    with contextlib.suppress(OSError):
-        if container := (folder / ID_FILE).read_text().strip():
-            for groups in Path("/proc").glob("[0-9]*/cgroup"):
-                with contextlib.suppress(OSError):
-                    if container in groups.read_text():
-                        found.add(int(groups.parent.name))
-    return found
+def id_in(folder: Path) -> set[str]:
+    """The id of a job's container, if it has one, without asking Docker."""
+    try:
+        return set((folder / ID_FILE).read_text().split())
+    except OSError:
+        return set()
+
+
+def pids_in(ids: Collection[str]) -> set[int]:
+    """A container's processes are Docker's children and often root's, but name it in a cgroup."""
+    groups = {pid: cgroups_of(pid) for pid in psutil.pids()} if ids else {}
+    return {pid for pid, text in groups.items() if any(each in text for each in ids)}
+
+
+def cgroups_of(pid: int) -> str:
+    try:
+        return Path(f"/proc/{pid}/cgroup").read_text(errors="replace")
+    except OSError:
+        return ""
 
 
 def _docker(*arguments: str, check: bool = True) -> str:

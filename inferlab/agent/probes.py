@@ -7,7 +7,7 @@ import uvloop
 
 from .commands import Command
 from .jobs import Body, Prompts, Schema, Target
-from .load.calibrate import REFUSED, Calibrator
+from .load.calibrate import Calibrator, may_be_dialect
 from .load.requests import RequestMaker
 from .records import Record
 from .wire.chat import ChatStream
@@ -60,7 +60,7 @@ class Chat(Command[Answer], frozen=True):
             return Answer(route.safe(text), route.safe(reasoning), record)
 
         answer = await ask()
-        if answer.record.status in REFUSED:
+        if may_be_dialect(answer.record):
             await calibrator.settle_dialect()
             if calibrator.result.refused_fields or calibrator.result.cap_field != self.body.caps[0]:
                 return await ask()

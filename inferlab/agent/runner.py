@@ -9,7 +9,7 @@ import msgspec
 
 from .errors import LabError
 from .folder import JobFolder, Reporter, State
-from .jobs import AskJob, DeployJob, Job
+from .jobs import AskJob, DeployJob, Job, LoadJob
 
 
 def run_job(root: Path, name: str, host_lock: int) -> None:
@@ -28,18 +28,8 @@ def run_job(root: Path, name: str, host_lock: int) -> None:
             from .deploy.supervisor import Supervisor
 
             stopped = Supervisor(job, folder, reporter).run(when_serving=lambda: enter("serving"))
-        elif isinstance(job, AskJob):
-            import uvloop
-
-            from .ask import ask_all
-
-            stopped = uvloop.run(ask_all(job, root, folder, reporter))
         else:
-            import uvloop
-
-            from .load.runner import measure
-
-            stopped = uvloop.run(measure(job, root, folder, reporter))
+            stopped = _send(job, root, folder, reporter)
     except Exception as error:
         failure = explain(error, folder)
         enter("failed", failure.cause, failure.next_step)
@@ -47,6 +37,19 @@ def run_job(root: Path, name: str, host_lock: int) -> None:
             traceback.print_exc()
     else:
         enter("stopped" if stopped else "done", stopped)
+
+
+def _send(job: AskJob | LoadJob, root: Path, folder: JobFolder, reporter: Reporter) -> str | None:
+    from .stopping import run_until_stopped
+
+    engine = root / job.engine_folder if job.engine_folder else None
+    if isinstance(job, AskJob):
+        from .ask import Asker
+
+        return run_until_stopped(lambda: Asker(job, folder, reporter).run(), folder, engine)
+    from .load.runner import Runner
+
+    return run_until_stopped(lambda: Runner(job, folder, reporter, engine).run(), folder, engine)
 
 
 def explain(error: Exception, folder: JobFolder) -> LabError:

@@ -13,13 +13,13 @@ import psutil
 
 from . import processes
 from .commands import Command
+from .containers import pids_in
 from .gpus import Driver, open_driver
 from .jobs import Schema
 from .load.watch import IDLE_SAMPLE_S, CpuWatch
 
 DOCKER_TIMEOUT_S = 3.0
 OUR_LABEL = "inferlab"  # how each of ours starts
-_CONTAINER_ID = re.compile(r"[0-9a-f]{64}")
 
 
 class Container(Schema, frozen=True):
@@ -53,7 +53,7 @@ class ReadTenants(Command[Tenants], frozen=True):
 
     def run(self, root: Path) -> Tenants:
         containers, problem = running_containers()
-        ours = job_pids(root) | container_pids([each.id for each in containers or () if each.ours])
+        ours = job_pids(root) | pids_in([each.id for each in containers or () if each.ours])
         with open_driver() as driver:
             on_gpus = gpu_processes(driver, ours)
         cpu = CpuWatch(lambda: ours)
@@ -99,28 +99,13 @@ def gpu_processes(driver: Driver, ours: Collection[int]) -> list[GpuProcess]:
 
 def job_pids(folder: Path) -> set[int]:
     """By group, because an engine that renames its processes overwrites their mark."""
-    groups = {
-        process.group for process in processes.marked_processes(folder)
-    }  # without asking Docker
+    groups = {process.group for process in processes.marked_processes(folder)}
     found = set()
     for pid in psutil.pids() if groups else ():
         with contextlib.suppress(OSError):
             if os.getpgid(pid) in groups:
                 found.add(pid)
     return found
-
-
-def container_pids(ids: Collection[str]) -> set[int]:
-    """A container's processes are Docker's children and often root's, but name it in a cgroup."""
-    return {pid for pid in psutil.pids() if container_of(pid) in ids} if ids else set()
-
-
-def container_of(pid: int) -> str | None:
-    try:
-        match = _CONTAINER_ID.search(Path(f"/proc/{pid}/cgroup").read_text(errors="replace"))
-    except OSError:
-        return None
-    return match[0] if match else None
 
 
 def _container(row: dict[str, str]) -> Container:

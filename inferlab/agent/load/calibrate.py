@@ -52,7 +52,7 @@ class Calibrator:
             left_s = began + patience_s - time.monotonic()
             request = self._maker.make(0, 0, PROBE_TOKENS)
             record = await self.send(request, timeout_s=max(left_s, 1.0))
-            if record.failure in (None, "overrun") or record.status in REFUSED:
+            if record.failure is None or may_be_dialect(record):
                 self.result.wake_s = time.monotonic() - began
                 return
             said = f"{record.status or record.failure}: {record.message}".rstrip(".")
@@ -173,6 +173,11 @@ class Calibrator:
         reply = (await call(self._maker.route, self._tokenizer.path, body, self._timeout_s)).json()
         tokens = reply.get("tokens") if isinstance(reply, dict) else None
         return len(tokens) if isinstance(tokens, list) and tokens else None
+
+
+def may_be_dialect(record: Record) -> bool:
+    """Whether a request failed in a way that `settle_dialect` may cure."""
+    return record.status in REFUSED or record.failure == "overrun"
 
 
 def _ignored_cap(record: Record) -> bool:

@@ -17,13 +17,13 @@ from ..errors import LabError
 from ..jobs import Load, LoadJob
 from ..records import Record
 from ..secrets import resolve
+from ..tasks import run_all
 from ..wire.route import is_loopback
 from . import messages as m
 from .member import Member
 from .process import network_identity
 from .requests import RequestMaker
 from .shared_traffic import SharedTraffic
-from .trial import run_all
 
 LEAVING_S = 3.0
 RAY_SETTINGS = {

@@ -5,6 +5,7 @@ import subprocess
 from typing import TypeVar
 
 from ..errors import LabError
+from ..tasks import within
 from . import messages as m
 from .clocks import Offset, measure_offset
 
@@ -47,7 +48,7 @@ class Member:
 
     async def receive(self) -> m.Message:
         try:
-            report = await asyncio.wait_for(self.channel.receive(), SILENCE_S)
+            report = await within(SILENCE_S, self.channel.receive())
         except asyncio.TimeoutError:
             raise self.lost(f"It said nothing for {SILENCE_S:g} s.") from None
         if report is None:

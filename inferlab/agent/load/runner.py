@@ -2,8 +2,6 @@
 
 import asyncio
 import contextlib
-import signal
-import time
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +13,7 @@ from ..files import write_atomically
 from ..folder import JobFolder, Reporter
 from ..jobs import Load, LoadJob, Replay, Search, Sweep
 from ..records import Record, Trial, missed_targets, read_records, trial_paths
+from ..tasks import cancel_all, run_all
 from ..wire.client import round_trip_s
 from ..wire.connection import Line
 from ..wire.route import Route, is_loopback
@@ -25,36 +24,20 @@ from .requests import RequestMaker
 from .search import next_load
 from .shared_traffic import SharedTraffic
 from .telemetry import HostWatch
-from .trial import Traffic, run_all
+from .trial import Traffic
 from .watch import CpuWatch, EngineWatch, idle_cpu_share
 
 WARM_UP_TOKENS = 16
-STOP_POLL_S = 0.1
-DEADLINE_MARGIN_S = 1.0
-
-
-async def measure(job: LoadJob, root: Path, folder: JobFolder, reporter: Reporter) -> str | None:
-    """Returns why it was stopped, or None if it ran to its end."""
-    asyncio.get_running_loop().add_signal_handler(
-        signal.SIGTERM, write_atomically, folder.stop, b"its process was sent SIGTERM"
-    )
-    work = asyncio.ensure_future(Runner(job, root, folder, reporter).run())
-    while not (await asyncio.wait([work], timeout=STOP_POLL_S))[0]:
-        if reason := folder.stop_reason() or _deadline_reason(job, root):
-            work.cancel()
-            with contextlib.suppress(asyncio.CancelledError):
-                await work
-            return reason
-    work.result()
-    return None
 
 
 class Runner:
-    def __init__(self, job: LoadJob, root: Path, folder: JobFolder, reporter: Reporter) -> None:
+    def __init__(
+        self, job: LoadJob, folder: JobFolder, reporter: Reporter, engine_folder: Path | None
+    ) -> None:
         self._job = job
         self._folder = folder
         self._reporter = reporter
-        self._engine_folder = root / job.engine_folder if job.engine_folder else None
+        self._engine_folder = engine_folder
         self._route = Route(job.target)
         self._host = HostWatch(self._engine_folder, self._route)
         self._maker = RequestMaker(self._route, job.body, job.prompts)
@@ -176,8 +159,7 @@ class Runner:
             trial = await traffic.run(repeat)
         finally:
             telemetry = sampler.stop()
-            watching.cancel()
-            await asyncio.gather(watching, return_exceptions=True)
+            await cancel_all([watching])
         return msgspec.structs.replace(
             trial,
             other_cpu_share=cpu.others_share() if cpu else self._idle_cpu_share,
@@ -208,13 +190,3 @@ class Runner:
 
     def _save_calibration(self) -> None:
         write_atomically(self._folder.calibration, msgspec.json.encode(self._calibrator.result))
-
-
-def _deadline_reason(job: LoadJob, root: Path) -> str | None:
-    """Stop just before our engine does, so that its planned end is not counted as failures."""
-    if job.engine_folder:
-        with contextlib.suppress(OSError, ValueError):
-            deadline = float(JobFolder(root / job.engine_folder).deadline.read_text())
-            if time.time() > deadline - DEADLINE_MARGIN_S:
-                return "the instance reached its deadline"
-    return None

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from ..errors import LabError
 from ..jobs import Load
 from ..records import Record, Trial, WorkerReport
+from ..tasks import run_all, within
 from . import clocks
 from . import messages as m
 from .member import Member, WorkerLostError
 from .requests import RequestMaker
 from .share import Share
-from .trial import run_all
 
 LEAD_S = 0.05  # between the order to start and the start, beyond the order's way there
 LEAD_TRIPS = 4
@@ -112,7 +112,7 @@ class SharedTraffic:
         for member in self._members:
             member.channel.send(m.Halt())
         try:
-            await asyncio.wait_for(collecting, HALTING_S)
+            await within(HALTING_S, collecting)
         except asyncio.TimeoutError:
             for member in self._members:
                 if member not in self._parts:

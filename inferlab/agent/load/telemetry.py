@@ -9,9 +9,10 @@ import msgspec
 import psutil
 
 from .. import tenants
-from ..containers import pids as contained_pids
+from ..containers import cgroups_of, id_in, pids_in
 from ..gpus import open_driver
 from ..records import Trial
+from ..tasks import within
 from ..wire.route import Route, is_loopback
 from .sampler import Sampler
 
@@ -46,7 +47,7 @@ class HostWatch:
 
         threading.Thread(target=look, daemon=True).start()
         try:
-            await asyncio.wait_for(done.wait(), LOOK_TIMEOUT_S)
+            await within(LOOK_TIMEOUT_S, done.wait())
         except asyncio.TimeoutError:
             self._on = False
 
@@ -62,13 +63,13 @@ class HostWatch:
         )
 
     def engine_pids(self) -> set[int]:
-        pids = set()
+        pids, containers = set(), self._containers
         if self._folder:
-            pids = tenants.job_pids(self._folder) | contained_pids(self._folder)
+            pids, containers = tenants.job_pids(self._folder), containers | id_in(self._folder)
         for listener in self._listeners or ():
             with contextlib.suppress(psutil.Error):
                 pids |= {listener.pid, *(child.pid for child in listener.children(recursive=True))}
-        return pids | tenants.container_pids(self._containers)
+        return pids | pids_in(containers)
 
     def _look(self) -> None:
         if self._listeners is None:
@@ -97,8 +98,10 @@ class HostWatch:
             self._other_processes |= {str(process) for process in found if process.ours is False}
 
     def _holds_engine(self, container: tenants.Container) -> bool:
-        homes = {tenants.container_of(listener.pid) for listener in self._listeners or ()}
-        return self._port in container.ports or container.id in homes
+        listeners = self._listeners or ()
+        return self._port in container.ports or any(
+            container.id in cgroups_of(listener.pid) for listener in listeners
+        )
 
 
 def _listeners(port: int) -> list[psutil.Process]:

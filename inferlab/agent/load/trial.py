@@ -12,6 +12,7 @@ from typing import Any
 
 from ..jobs import Arrival, AtRate, ClosedLoop, Load, LoadJob, Replay
 from ..records import BUSY_STREAMS, Record, Trial, percentile
+from ..tasks import cancel_all, run_all
 from ..wire.chat import ChatStream
 from ..wire.connection import Line
 from ..wire.lane import FastLane
@@ -211,7 +212,7 @@ class Traffic:
                     break
             await asyncio.gather(*tasks)
         finally:
-            await _cancel(list(tasks))
+            await cancel_all(list(tasks))
         if crashes:
             raise crashes[0]
 
@@ -257,17 +258,3 @@ def arrival_times(protocol: AtRate, rate: float, repeat: int) -> Iterator[float]
     for remaining in range(count, 0, -1):
         left *= draw() ** (1 / remaining)
         yield (1 - left) * protocol.seconds
-
-
-async def run_all(work: Iterable[Coroutine[Any, Any, None]]) -> None:
-    tasks = [asyncio.ensure_future(each) for each in work]
-    try:
-        await asyncio.gather(*tasks)
-    finally:
-        await _cancel(tasks)
-
-
-async def _cancel(tasks: "list[asyncio.Task[None]]") -> None:
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)

@@ -5,6 +5,7 @@ import socket
 from time import perf_counter
 from typing import cast
 
+from ..tasks import within
 from .chat import ChatStream
 from .lane import FastLane
 from .response import Response
@@ -115,7 +116,7 @@ class Line:
         if self._connection is None or not self._connection.open:
             try:
                 connecting = self._route.connect(lambda: Connection(self._lane))
-                self._connection = await asyncio.wait_for(connecting, timeout_s)
+                self._connection = await within(timeout_s, connecting)
             except asyncio.TimeoutError:
                 return self._route.explain(OSError(f"no answer in {timeout_s:g} s"))
             except OSError as error:

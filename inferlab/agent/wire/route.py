@@ -72,7 +72,8 @@ class Route:
     def safe(self, text: str) -> str:
         """`text` without our credentials, which servers echo, or half a character."""
         secrets = self._secrets + self.tokens.values if self.tokens else self._secrets
-        return redact(text, secrets).encode(errors="replace").decode()
+        # A server that escapes its text can send the halves of an emoji in two events.
+        return redact(text, secrets).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
     def brief(self, message: str) -> str:
         return self.safe(message)[:MAX_MESSAGE_CHARS]
