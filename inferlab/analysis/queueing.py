@@ -71,7 +71,9 @@ def queueing(rungs: Sequence[Rung], slots: int | None, setting: str) -> Finding 
 def _takes_turns(rung: Rung) -> bool:
     """Whether replies kept clear of each other while others waited a whole reply's time."""
     level = rung.level
-    reply_ms = (level.tpot_p50_ms or 0) * level.output_tokens / (level.requests - level.failed)
+    reply_ms = (
+        (level.tpot_p50_ms or 0) * level.output_tokens / (level.requests - (level.failed or 0))
+    )
     waited_a_turn = (level.ttft_p95_ms or 0) - rung.quickest_ttft_ms > reply_ms * 0.8 > 0
     # Replies much shorter than their prefill miss each other with no queue at all.
     would_overlap = reply_ms > rung.quickest_ttft_ms / 2

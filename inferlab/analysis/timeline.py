@@ -12,6 +12,12 @@ from inferlab.core.platform import InstanceEvents, InstanceTimes, Phase, PhaseNa
 
 Sent = list[tuple[float, Record]]  # each with when it was sent, from the origin
 
+_PENDING = "The platform's log is not all here yet. Call get_run again in a few minutes."
+_NONE_STARTED = (
+    "No second instance started. Step past the concurrency with more users or seconds, and see "
+    "whether check_quotas allows another GPU."
+)
+
 
 def join(
     run: Run, trials: Sequence[tuple[Trial, list[Record]]], reading: Reading, restored: bool
@@ -62,13 +68,6 @@ def join(
     checks = (scaling.routed_before_ready, scaling.billed_idle)
     findings = (check(measured, result.phases, reply_s) for check in checks)
     return result, [finding for finding in findings if finding]
-
-
-_PENDING = "The platform's log is not all here yet. Call get_run again in a few minutes."
-_NONE_STARTED = (
-    "No second instance started. Step past the concurrency with more users or seconds, and see "
-    "whether check_quotas allows another GPU."
-)
 
 
 def _times(

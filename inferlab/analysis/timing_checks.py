@@ -62,10 +62,9 @@ def buffered_stream(case: Case) -> Finding | None:
     read_each = (case.level.peak_in_flight or 0) < BUSY_STREAMS
 
     def held_back(record: Record) -> bool:
-        writing_s = (record.tpot_s or 0.0) * record.output_tokens
-        at_once = (record.tpot_s or 0.0) < IMPOSSIBLE_TPOT_S and writing_s < (
-            record.ttft_s or 0
-        ) / 4
+        tpot_s = record.tpot_s or 0.0
+        writing_s = tpot_s * record.output_tokens
+        at_once = tpot_s < IMPOSSIBLE_TPOT_S and writing_s < (record.ttft_s or 0) / 4
         noticeable = read_each and writing_s > LONG_READ_GAP_S * record.reads
         lump = CHUNKS_PER_READ * 0.6 if noticeable else CHUNKS_PER_READ
         return at_once or (not our_doing and record.chunks >= lump * record.reads > 0)

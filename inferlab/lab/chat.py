@@ -53,10 +53,10 @@ def query(lab: Lab, name: str, question: Question) -> Reply:
     snapshot = ready(lab, name)
     answer = _ask(lab, snapshot, question)
     record = answer.record
-    if record.failure and not record.chunks:
-        raise LabError(f"The request failed: {failures.cause(record)}.", failures.cure(record))
     if record.failure:
-        findings = [_failure(record)]
+        findings = [failure := _failure(record)]
+        if not record.chunks:
+            raise LabError(failure.summary, failure.next_step)
     else:
         findings = _doubts(record, question, observe_now(lab, snapshot.deployment))
     return Reply(

@@ -3,27 +3,23 @@
 import math
 import time
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from inferlab.agent.answers import Answer, read_answers
-from inferlab.agent.commands import ReadFacts, Start, WhoHolds
-from inferlab.agent.files import write_atomically
+from inferlab.agent.answers import read_answers
+from inferlab.agent.commands import ReadFacts
 from inferlab.agent.folder import Status
 from inferlab.agent.jobs import AskJob
-from inferlab.agent.wire.route import Route
 from inferlab.analysis.stats import tidy
 from inferlab.core.errors import LabError
 from inferlab.core.nouns import Deployment, Finding, Observed, Run, new_id, one_of_each
 from inferlab.core.quality import EvalRequest, Mark
 from inferlab.core.results import Method, RunResult, RunRow
 from inferlab.hosts.host import UnreachableError
-from inferlab.lab.endpoints import observe_now
+from inferlab.lab import measure
 from inferlab.lab.jobs import JobView
-from inferlab.lab.lab import ENDPOINT, Lab
-from inferlab.lab.measure import longest_start_s
+from inferlab.lab.lab import Lab
 from inferlab.lab.snapshots import engine_of, ready
 from inferlab.lab.waiting import describe
 from inferlab.quality import bfcl, findings, misses, suites
@@ -45,11 +41,7 @@ def start(lab: Lab, instance_name: str, request: EvalRequest) -> str:
     """Returns the run's id. The run then goes on by itself."""
     snapshot = ready(lab, instance_name)
     instance, deployment, host = snapshot.instance, snapshot.deployment, lab.host(snapshot.instance)
-    if holder := host.ask(WhoHolds()):
-        raise holder.refusal()
-    target = deployment.address.target()
-    Route(target)  # a missing key or CA file is refused now, not as a failed run
-    observed = deployment.observed = observe_now(lab, deployment)
+    observed = measure.preflight(lab, snapshot)
     earlier: list[Marked] = []
     if request.resume:
         request, suite, earlier = _resume(lab, lab.runs.get(request.resume), request, deployment)
@@ -59,14 +51,13 @@ def start(lab: Lab, instance_name: str, request: EvalRequest) -> str:
     output_tokens = _reply_room(request, observed)
     slots = observed.slots or (deployment.settings.slots if deployment.settings else UNKNOWN_SLOTS)
     concurrency = request.concurrency or min(slots, MOST_AT_ONCE)
-    service = lab.services(instance)
     # Those that failed before go last: they may well fail again, which would end the run early.
     asked = {each.question.id for each in earlier}
     to_ask = [question for question in suite.questions if question.id not in asked]
     to_ask += [each.question for each in earlier if each.mark == "errored"]
     job = AskJob(
         instance=instance.name,
-        target=target,
+        target=deployment.address.target(),
         body=engine_of(lab, deployment).dialect.body(
             deployment.served_model, temperature=0.0, fixed=False, thinking=request.thinking
         ),
@@ -74,8 +65,8 @@ def start(lab: Lab, instance_name: str, request: EvalRequest) -> str:
         output_tokens=output_tokens,
         concurrency=concurrency,
         timeout_s=request.timeout_s,
-        wake_s=longest_start_s(instance) if service else 0.0,
-        engine_folder=None if service or instance.provider == ENDPOINT else snapshot.folder,
+        wake_s=measure.longest_start_s(instance) if lab.services(instance) else 0.0,
+        engine_folder=measure.engine_folder(lab, snapshot),
     )
     run = Run(
         id=new_id(),
@@ -88,16 +79,10 @@ def start(lab: Lab, instance_name: str, request: EvalRequest) -> str:
         load_host={"label": host.label, **msgspec.to_builtins(host.ask(ReadFacts()))},
         findings=list(findings.about_data(suite.name, suite.sha256)),
     )
-    lab.runs.add(run)
-    try:
-        _keep(lab.runs.folder(run).path, suite, [each.answer for each in earlier])
-        host.ask(Start(run.folder, job))
-    except UnreachableError as error:  # it may have started, so the run stays
-        raise LabError(error.cause, f"Once it answers, see get_run(run={run.id!r}).") from error
-    except (LabError, OSError):
-        lab.runs.withdraw(run)
-        raise
-    return run.id
+    files = {SUITE_FILE: msgspec.json.encode(suite)}
+    if earlier:
+        files[EARLIER_FILE] = msgspec.json.Encoder().encode_lines(each.answer for each in earlier)
+    return measure.launch(lab, run, job, files)
 
 
 def marks(lab: Lab, run: Run) -> dict[str, Mark]:
@@ -250,12 +235,6 @@ def _what_answers(deployment: Deployment) -> dict[str, Any]:
         "context": observed.context,
         "address": None if deployment.settings else deployment.address.url,
     }
-
-
-def _keep(folder: Path, suite: Suite, earlier: list[Answer]) -> None:
-    write_atomically(folder / SUITE_FILE, msgspec.json.encode(suite))
-    if earlier:
-        write_atomically(folder / EARLIER_FILE, msgspec.json.Encoder().encode_lines(earlier))
 
 
 def _read(lab: Lab, run: Run) -> tuple[Suite, list[Marked]]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from inferlab.agent.commands import Log, ReadLog, ReadStatus
-from inferlab.agent.folder import Status
+from inferlab.agent.folder import JobFolder, Status
 from inferlab.core.nouns import Finding, Instance
 from inferlab.hosts.host import Host, UnreachableError
 from inferlab.lab.lab import Lab
@@ -25,7 +25,7 @@ class JobView:
         self.lab.host(self.instance).collect(self.folder)
 
     def _source(self) -> Host:
-        saved = (self.lab.home / self.folder / "status.json").exists()
+        saved = JobFolder(self.lab.home / self.folder).status.exists()
         return self.lab.this_machine if saved else self.lab.host(self.instance)
 
 

@@ -1,17 +1,18 @@
 """Starting a measurement."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import msgspec
 
 from inferlab.agent.commands import ReadFacts, Start, WhoHolds
-from inferlab.agent.jobs import LoadJob
+from inferlab.agent.files import write_atomically
+from inferlab.agent.jobs import Job, LoadJob
 from inferlab.agent.wire.route import Route
 from inferlab.analysis.deployments import deployment_findings
 from inferlab.core.errors import LabError
 from inferlab.core.limits import MAX_REQUESTS
-from inferlab.core.nouns import Finding, Instance, Run, as_time, new_id
+from inferlab.core.nouns import Finding, Instance, Observed, Run, as_time, new_id
 from inferlab.core.workload import CapacityWorkload, SweepWorkload
 from inferlab.hosts.host import UnreachableError
 from inferlab.lab.clusters import check_cluster
@@ -23,9 +24,15 @@ from inferlab.workloads.plans import LoadPlan, check_context, plan_load
 
 def start(lab: Lab, name: str, workload: SweepWorkload | CapacityWorkload) -> str:
     """Returns the run's id. The run then goes on by itself."""
-    run, job = prepare(lab, ready(lab, name), workload)
+    return launch(lab, *prepare(lab, ready(lab, name), workload))
+
+
+def launch(lab: Lab, run: Run, job: Job, files: Mapping[str, bytes] | None = None) -> str:
+    """Stores the run, with `files` in its folder here, and starts its job. Returns its id."""
     lab.runs.add(run)
     try:
+        for name, content in (files or {}).items():
+            write_atomically(lab.runs.folder(run).path / name, content)
         lab.host(run.instance).ask(Start(run.folder, job))
     except UnreachableError as error:  # it may have started, so the run stays
         raise LabError(error.cause, f"Once it answers, see get_run(run={run.id!r}).") from error
@@ -44,16 +51,12 @@ def prepare(
     plan = plan_load(workload)
     if workload.ray_address:
         check_cluster(lab, instance, workload.ray_address)
-    if holder := host.ask(WhoHolds()):
-        raise holder.refusal()
-    target = deployment.address.target()
-    Route(target)  # a missing key or CA file is refused now, not as a failed run
-    observed = deployment.observed = observe_now(lab, deployment)
+    observed = preflight(lab, snapshot)
     check_context(plan, workload.output_tokens, observed.context)
     engine = engine_of(lab, deployment)
     job = LoadJob(
         instance=instance.name,
-        target=target,
+        target=deployment.address.target(),
         body=engine.dialect.body(
             deployment.served_model,
             temperature=workload.temperature,
@@ -74,7 +77,7 @@ def prepare(
         tokenizer=engine.dialect.tokenizer,
         # On a service, each read would take a user's place, at whichever instance had room.
         metrics={} if service else dict(engine.metrics),
-        engine_folder=None if service or instance.provider == ENDPOINT else snapshot.folder,
+        engine_folder=engine_folder(lab, snapshot),
         workers=workload.workers,
         ray_address=workload.ray_address,
     )
@@ -90,6 +93,22 @@ def prepare(
         findings=[*deployment_findings(deployment), *_warnings(snapshot, workload, plan)],
     )
     return run, job
+
+
+def preflight(lab: Lab, snapshot: Snapshot) -> Observed:
+    """Refuses a busy host, and brings the deployment's observed settings up to date."""
+    deployment = snapshot.deployment
+    if holder := lab.host(snapshot.instance).ask(WhoHolds()):
+        raise holder.refusal()
+    Route(deployment.address.target())  # a missing key or CA file is refused, not a failed run
+    deployment.observed = observe_now(lab, deployment)
+    return deployment.observed
+
+
+def engine_folder(lab: Lab, snapshot: Snapshot) -> str | None:
+    """Of the job that supervises the engine. A service or an attached server has none."""
+    instance = snapshot.instance
+    return None if lab.services(instance) or instance.provider == ENDPOINT else snapshot.folder
 
 
 def longest_start_s(instance: Instance) -> float:

@@ -1,4 +1,4 @@
-"""A user's questions and answers, from a .csv, .tsv, .jsonl or .json file."""
+"""A user's questions and answers, from a .csv, .tsv, .txt, .jsonl or .json file."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from inferlab.core.errors import LabError
-from inferlab.quality.final_answers import as_number
+from inferlab.quality.numbers import as_number
 from inferlab.quality.questions import Question
-from inferlab.workloads.prompt_files import _json_rows
+from inferlab.workloads.json_files import json_rows
 from inferlab.workloads.tables import Table, bad_line, excerpt, plain_name
 
 # In order of preference: beside an expected answer, `answer` tends to be some model's.
@@ -35,6 +35,8 @@ JSON_ROW = 'Write each row as {"question": "...", "answer": "..."}.'
 _CONTINENTAL = re.compile(r"(?:[€+-] ?)*(?:0|[1-9]\d{0,2}(?:[.\s]\d{3})+|[1-9]\d*)(?:,\d+)? ?[%€]?")
 _ENGLISH = re.compile(r"(?:[$€£+-] ?)*(?:0|[1-9]\d{0,2}(?:[,\s]\d{3})+|[1-9]\d*)(?:\.\d+)? ?[%€]?")
 _DEBIT = re.compile(r"\(([$€£]?[\d.,]+)\)|([\d.,]+)-")  # as accounting formats write a negative
+# A spreadsheet saves a long number as it shows it: 123456789012 becomes 1.23457E+11.
+_ROUNDED = re.compile(r"-?\d(?:(?:[.,]\d+)?E\+|[.,]\d{5}E-)\d\d+")
 _CELL_ERROR = re.compile(r"#(DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|ERROR!)")
 
 
@@ -79,6 +81,10 @@ def _from_table(path: Path) -> list[Row]:
         _check_whole(path, line, dict(zip(parts, others, strict=True)))
         if error := _CELL_ERROR.fullmatch(question) or _CELL_ERROR.fullmatch(answer):
             raise bad_line(path, line, f"{error[0]} is a formula's error.", "Mend it, and save.")
+        if _ROUNDED.fullmatch(answer):
+            cause = f"{answer} is how a spreadsheet shortens a number, so digits may be lost."
+            fix = "Format the column as text and write it in full. If it is exact, use a small e."
+            raise bad_line(path, line, cause, fix)
         rows.append(Row(line, question, answer))
     if rows and plain_name(rows[-1].question).rstrip(":") in ("total", "grandtotal", "sum"):
         raise bad_line(path, rows[-1].line, "the row is a total, not a question.", "Delete it.")
@@ -128,15 +134,6 @@ def _check_whole(path: Path, line: int, others: dict[str, Any]) -> None:
         )
 
 
-def json_rows(path: Path) -> Iterator[tuple[int, Any]]:
-    try:
-        yield from _json_rows(path)
-    except LabError as error:
-        if "not valid JSON" in error.cause:
-            raise LabError(error.cause, "Write one JSON object on each line.") from None
-        raise
-
-
 def _from_json(path: Path) -> Iterator[Row]:
     for line, row in json_rows(path):
         values = {plain_name(k): v for k, v in row.items()} if isinstance(row, dict) else {}
@@ -150,6 +147,7 @@ def _from_json(path: Path) -> Iterator[Row]:
 READERS: dict[str, Callable[[Path], Iterable[Row]]] = {
     ".csv": _from_table,
     ".tsv": _from_table,
+    ".txt": _from_table,  # Excel's "Unicode Text" and "Tab delimited"
     ".jsonl": _from_json,
     ".json": _from_json,
 }

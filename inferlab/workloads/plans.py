@@ -45,14 +45,12 @@ class LoadPlan:
 
 
 def plan_load(workload: SweepWorkload | CapacityWorkload) -> LoadPlan:
-    lengths: list[int | None] = [*sorted(set(workload.input_tokens or ()))]
-    if workload.prompts_file:
-        lengths = [None]
-    plan = (
-        _sweep(workload, lengths or [defaults.DEFAULT_INPUT_TOKENS])
-        if isinstance(workload, SweepWorkload)
-        else _search(workload, (lengths or [defaults.DEFAULT_INPUT_TOKENS])[0])
-    )
+    asked = sorted(set(workload.input_tokens or [defaults.DEFAULT_INPUT_TOKENS]))
+    lengths: list[int | None] = [None] if workload.prompts_file else [*asked]
+    if isinstance(workload, SweepWorkload):
+        plan = _sweep(workload, lengths)
+    else:
+        plan = _search(workload, lengths[0])
     _check_size(plan)
     return plan
 

@@ -1,6 +1,5 @@
 """A user's prompts, from a .txt, .jsonl, .csv or .tsv file."""
 
-import json
 import re
 from collections.abc import Iterator
 from itertools import islice
@@ -12,6 +11,7 @@ import msgspec
 from inferlab.agent.jobs import Prompt
 from inferlab.core.errors import LabError
 from inferlab.core.limits import MAX_REQUESTS
+from inferlab.workloads.json_files import json_rows
 from inferlab.workloads.tables import (
     WHOLE_LINE,
     Header,
@@ -31,7 +31,6 @@ PROMPT_LABEL = re.compile(
 # Bare names, a comment, or a title with empty cells after it.
 MAYBE_NO_PROMPT = re.compile(r"\w+([,;|] *\w+)*|#.*|.*[,;]")
 ROLES = ("system", "developer", "user", "assistant", "tool", "function")
-BETWEEN_JSON_ROWS = re.compile(r"[\s,\ufeff]*")
 JSON_ROW = 'Write each row as {"prompt": "..."} or {"messages": [...]}.'
 MESSAGE = 'Write each message as {"role": "user", "content": "..."}.'
 
@@ -139,7 +138,7 @@ def _unless_headed(table: Table, header: Header) -> Header:
 
 def _from_json(path: Path) -> Iterator[Prompt]:
     only_key = None
-    for line, row in _json_rows(path):
+    for line, row in json_rows(path, f"{JSON_ROW} Plain lines go in a .txt."):
         if only_key is None and isinstance(row, dict):
             # The first row decides, so a row that has lost its prompt cannot offer another key.
             keys = _content_names([plain_name(key) for key in row])
@@ -149,25 +148,6 @@ def _from_json(path: Path) -> Iterator[Prompt]:
         except LabError as error:
             raise bad_line(path, line, error.cause, error.next_step) from None
         yield Prompt(messages=messages, line=line)
-
-
-def _json_rows(path: Path) -> Iterator[tuple[int, Any]]:
-    """Each value with its first line. They may span lines, or be the items of one array."""
-    text = "\n".join(read_lines(path)).rstrip()
-    if text.lstrip().startswith("[") and text.endswith("]"):
-        text = text.replace("[", " ", 1)[:-1]
-    decoder = json.JSONDecoder()
-    line, start, end = 1, 0, 0
-    while (gap := BETWEEN_JSON_ROWS.match(text, end)) and gap.end() < len(text):
-        line += text.count("\n", start, gap.end())
-        start = gap.end()
-        try:
-            row, end = decoder.raw_decode(text, start)
-        except (ValueError, RecursionError) as error:
-            reason = getattr(error, "msg", "too long or too deeply nested").removesuffix(" at")
-            cause = f"the row is not valid JSON ({reason})."
-            raise bad_line(path, line, cause, f"{JSON_ROW} Plain lines go in a .txt.") from None
-        yield line, row
 
 
 def _messages_of(row: Any, only_key: str) -> list[dict[str, Any]]:
