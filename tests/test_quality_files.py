@@ -8,6 +8,7 @@ import pytest
 
 from inferlab.core.errors import LabError
 from inferlab.quality import suites
+from inferlab.quality.final_answers import number_fault
 from inferlab.quality.question_files import read_questions
 from tests.rig.examinee import triangles
 from tests.rig.http import LoopbackServer
@@ -25,6 +26,7 @@ SAVED = {
     "french.csv": "Quiz;;\n;;\nN°;Question;Answer\n1;Où est-il, au juste?;Besançon\n"
     "2;Half of 5?;2,5\n;;\n".encode(),
     "unicode.tsv": "A\tQ\nBesançon\tOù est-il, au juste?\n2.5\tHalf of 5?\n".encode("utf-16"),
+    "unicode.txt": 'Q\tA\r\n"Où est-il, au juste?"\tBesançon\r\nHalf of 5?\t2,5'.encode("utf-16"),
     "graded.csv": 'question,answer,expected,context\n"Où est-il, au juste?",Lyon,Besançon,\n'
     "Half of 5?,3,2.5,\n".encode(),
     "rows.jsonl": "\n\n".join(map(json.dumps, OBJECTS)).encode(),
@@ -53,6 +55,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, name):
         ("$1,200", "number", ["$1,200"]),
         ("1.2E+11", "number", ["1.2E+11"]),
         ("9 * 2 = 18\n#### 18", "number", ["18"]),
+        ("1 200", "number", ["1 200"]),
         ("007", "text", ["007"]),
         (False, "text", ["false"]),
         (["NYC", "New York"], "text", ["NYC", "New York"]),
@@ -80,6 +83,13 @@ def test_a_columns_other_numbers_tell_its_notation(tmp_path, cells, meant):
     assert [q.accepted[0] for q in read(tmp_path, "q.csv", table)] == meant
 
 
+@pytest.mark.parametrize("cell", ["1 200", "1\xa0200", "1\u202f200,00 €", "1'200", "1.2e+03"])
+def test_twelve_hundred_is_a_number_however_it_is_grouped(tmp_path, cell):
+    (question,) = read(tmp_path, "q.csv", f"question;answer\nHow many metres?;{cell}\n")
+
+    assert question.kind == "number" and number_fault("#### 1200", question.accepted) is None
+
+
 @pytest.mark.parametrize(
     ("name", "content", "said"),
     [
@@ -91,6 +101,8 @@ def test_a_columns_other_numbers_tell_its_notation(tmp_path, cells, meant):
         ("q.csv", "question,answer\n,4\n", "line 2: the row has no question"),
         ("q.csv", "question,answer\nHow much?,1,200\n", "line 2: the row has more cells"),
         ("q.csv", "question;answer\nA?;7\nB?;1.200\n", "line 3: '1.200' could have a decimal"),
+        ("q.csv", "question,answer\nA?,1.23457E+11\n", "line 2: 1.23457E+11 is how a spread"),
+        ("q.csv", "question;answer\nA?;7\nB?;1,2E+11\n", "line 3: 1,2E+11 is how a spread"),
         ("q.csv", "question,answer\nWhy?,#REF!\n", "line 2: #REF! is a formula's error"),
         ("q.csv", "question,answer\nA?,7\nB?,1\nTotal,8\n", "line 4: the row is a total"),
         ("q.csv", "question,A,B,answer\nWhich?,x,y,B\n", "line 2: 'b' seems to be a part"),

@@ -50,6 +50,40 @@ SOLVERS = {
         ("<|channel>thought\n#### 5<channel|>It is 18.", 18),
         ("<think>It may be 18", None),
         ("I cannot say, sorry.", None),
+        ("#### 2 1/2", Fraction(5, 2)),
+        ("#### -2 and 1/2 cups", Fraction(-5, 2)),
+        ("#### 2½", Fraction(5, 2)),
+        (r"\boxed{2\frac{1}{2}}", Fraction(5, 2)),
+        ("#### 2 million", 2_000_000),
+        ("It costs $1.5M.", 1_500_000),
+        ("#### 70k", 70_000),
+        ("#### 70 km", 70),
+        ("#### 5 m²", 5),
+        ("#### 1 200", 1200),
+        ("#### 1'200'000", 1_200_000),
+        (r"#### 1\,200", 1200),
+        ("#### 10^3", 1000),
+        ("#### 10³", 1000),
+        (r"\boxed{2.5 \times 10^{-3}}", Fraction(1, 400)),
+        (r"\boxed{90^\circ}", 90),
+        ("#### negative 5", -5),
+        ("The answer is 12 apples, 3 more than Bo.", 12),
+        ("#### 90 minutes or 1.5 hours", 90),
+        ("#### 0.75 (or 3/4)", Fraction(3, 4)),
+        ("#### 18 or 19", None),
+        ("#### 18 eggs, or maybe 19 eggs", None),
+        ("#### 18 (or 19)", None),
+        ("It is 18 or 19.", None),
+        ("#### 18-19 eggs", None),
+        ("#### between 18 and 19", None),
+        ("#### 18, 19", None),
+        ("#### 18 + 1", None),
+        ("#### 2 hours and 30 minutes", None),
+        ("#### not 18", None),
+        (r"\boxed{\sqrt{2}}", None),
+        ("#### 4π", None),
+        ("#### 10^999", None),
+        ("#### 0^-1", None),
         ("#### 1/0", None),
         ("#### " + "9" * 5000, None),
     ],
@@ -72,6 +106,12 @@ def test_the_final_number_of_a_reply(reply, number):
         ("#### Paris or Lyon", "Paris", False),
         ("It is not Paris.", "Paris", False),
         ("It is a casino", "no", False),
+        ("I do not know, no.", "No", False),
+        ("I can't tell if it is Paris", "Paris", False),
+        ("It is Lyon or Paris.", "Paris", False),
+        ("#### Paris (or Lyon)", "Paris", False),
+        ("It is not Lyon but Paris.", "Paris", True),
+        ("Seven is not even\nNo.", "No", True),
         ("#### C", "C++", False),
         ("", "Paris", False),
     ],
@@ -80,7 +120,21 @@ def test_a_text_answer_must_be_the_whole_of_what_is_stated(reply, expected, righ
     assert (text_fault(reply, [expected]) is None) == right
 
 
-@given(st.lists(st.sampled_from([*"0179,./-e{}$ \n=()", "#### ", "\\boxed{", "<think>", "A:"])))
+@pytest.mark.parametrize(
+    ("reply", "expected", "right"),
+    [
+        ("#### 1200", "1 200", True),
+        ("#### 2000000", "2 million", True),
+        ("#### 1 200,5 €", "1200.5", True),
+        ("#### 2,5", "2", False),
+        ("#### 1e99^99", "2", False),
+    ],
+)
+def test_the_expected_number_is_read_as_the_reply_is(reply, expected, right):
+    assert (number_fault(reply, [expected]) is None) == right
+
+
+@given(st.lists(st.sampled_from([*"0179,./-e{}$ \n=()^", "#### ", "\\boxed{", "<think>", "A:"])))
 def test_any_reply_gets_a_mark(pieces):
     reply = "".join(pieces)
     assert number_fault(reply, ["5"]) and text_fault(reply, ["five"])

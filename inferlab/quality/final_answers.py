@@ -3,14 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from fractions import Fraction
+from itertools import pairwise
 
-_GROUPED = r"[1-9]\d{0,2}(?:,\d{3})+(?!\d)"
-_DIGITS = rf"(?:(?:{_GROUPED}|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)(?:[eE][+-]?\d\d?\b)?"
-# A dash right after a word or a digit is a hyphen or a subtraction, not a sign.
-_NUMBER = re.compile(rf"((?<![\w)])-[$€£]?)?({_DIGITS})(?:/({_DIGITS}))?")
-_WHOLE_NUMBER = re.compile(rf"[$€£+]? ?(?!0\d){_NUMBER.pattern} ?[%€]?")
-_DECIMAL_COMMA = re.compile(r"(-?(?:0|[1-9]\d*)),(\d+)")
+from inferlab.quality.numbers import DECIMAL_COMMA, NUMBER, as_number, in_plain_notation, value_of
+
 _MARKER = re.compile(
     r"""(?imx)
       (?<!\#) \#{4} (?!\#) (?! [\s*]* (?: step\b | \d+[.)]\ +[^\s\d] ))  # not a Markdown heading
@@ -21,26 +19,22 @@ _MARKER = re.compile(
     | \\boxed (?=\{)
     """
 )
-_ASIDE = re.compile(r"(?<=\S) \([^()]*\)\W*$")
+_ASIDE = re.compile(r"(?<=\S) \((?!or\b)[^()]*\)\W*$")
 _THINKING = (  # as Qwen and DeepSeek, Mistral, Gemma and gpt-oss write it
     ("<think>", "</think>"),
     ("[THINK]", "[/THINK]"),
     ("<|channel>thought", "<channel|>"),
     ("<|channel|>analysis", "<|channel|>final<|message|>"),
 )
-_NOTATION = (
-    (r"\{,\}|,\\!", ","),
-    (r"\\[dt]?frac\{(\d+)\}\{(\d+)\}", r"\1/\2"),
-    (r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]*)\}", r"\1"),
-    (r"\\([$%])", r"\1"),
-    (r"\\[()\[\]]", " "),
-    (r"(?<=\d)(?:\\,|[\u202f\u2009\xa0])(?=\d{3}\b)", ""),
-    (r"\u2212|(?<![\w)])\u2013(?=\d)", "-"),
-    (r"</?(?:answer|number)>", " "),  # the prompt's placeholder, which small models copy
-)
-_FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}  # to ASCII
+_PLACEHOLDER = re.compile(r"</?(?:answer|number)>")  # the prompt's, which small models copy
+_UNIT = re.compile(r"[*\s]*((?!(?:or|and|to|x)\b)[^\W\d]+|[%€]|)")
+_OR = re.compile(r"[*\s,(]*or(?: maybe| perhaps| possibly)?[*\s$€£]*")
+_JOINED = re.compile(r"[*\s]*(?:and|to|[-+*/^x\xb1\xd7\xf7\u2013]|\\times|\\cdot)[*\s$€£]*")
+_NOT_ITSELF = re.compile(r"(?i)(?:\bnot|\bsqrt|√)[\s*${(]*$")
+_TIMES_MORE = re.compile(r" ?(?:π|√|\\pi\b|\\sqrt|\^(?!\{?\\circ))")
+_NEW_CLAUSE = re.compile(r"[.!?] |\b(?:but|so|therefore)\b")
+_HEDGE = re.compile(r"\b(?:not|never|cannot|unsure|no idea|n?or|maybe|perhaps)\b|n't\b")
 _WRAPPING = " \t\n*_`\"'<>{}().!“”‘’。"  # noqa: RUF001
-MOST_DIGITS = 100  # a model that is stuck writes thousands, which int() refuses
 
 
 def _visible(reply: str) -> str:
@@ -51,33 +45,30 @@ def _visible(reply: str) -> str:
 
 
 def final_number(reply: str) -> Fraction | None:
-    """The number at the last marker that has one. With no such marker, the reply's last number."""
+    """The number at the last marker that has one. With no such marker, the reply's last number.
+    None if that is not one plain number, as in "18 or 19"."""
     text = _plain(reply)
-    for stated in _stated(text, numeric=True):
-        if match := _NUMBER.search(_ASIDE.sub("", stated).rpartition("=")[2]):
-            return _value(match)
-    matches = list(_NUMBER.finditer(text))
-    return _value(matches[-1]) if matches else None
-
-
-def as_number(expected: str) -> Fraction | None:
-    """None for anything but a number. A leading zero makes it a code, such as 007."""
-    if match := _WHOLE_NUMBER.fullmatch(text := _plain(expected)):
-        return _value(match)
-    match = _DECIMAL_COMMA.fullmatch(text)
-    return as_number(f"{match[1]}.{match[2]}") if match else None
+    if (stated := _stated_number(text)) is not None:
+        first, *others = found = list(NUMBER.finditer(stated))
+        is_a_list = not re.search(r"[^\W\d]|%", stated) and len({*map(value_of, found)}) > 1
+        in_doubt = others and (is_a_list or _rivals(first, others[0]) or _joined(first, others[0]))
+        return None if in_doubt else _itself(first)
+    last = list(NUMBER.finditer(text))[-2:]
+    return None if not last or any(_rivals(*two) for two in pairwise(last)) else _itself(last[-1])
 
 
 def number_fault(reply: str, accepted: Sequence[str]) -> str | None:
     """Why the reply is wrong, or None if it is right."""
-    found = final_number(reply)
-    if found is not None and found in map(as_number, accepted):
+    found, wanted = final_number(reply), [*map(as_number, accepted)]
+    stated = (_stated_number(_plain(reply)) or "").strip(_WRAPPING)
+    if found is not None and found in wanted:
         return None
     # The reply may use a decimal comma, as the user's own file does.
-    stated = next(_stated(_plain(reply), numeric=True), "").strip(_WRAPPING)
-    if _DECIMAL_COMMA.fullmatch(stated) and as_number(stated) in map(as_number, accepted):
+    if DECIMAL_COMMA.fullmatch(bare := stated.rstrip(" %€")) and as_number(bare) in wanted:
         return None
-    return "it gave no number" if found is None else f"it answered {float(found):.15g}"
+    if found is not None:
+        return f"it answered {Decimal(found.numerator) / found.denominator:.15g}"
+    return f"it answered {stated!r}, which is not one number" if stated else "it gave no one number"
 
 
 def text_fault(reply: str, accepted: Sequence[str]) -> str | None:
@@ -85,17 +76,48 @@ def text_fault(reply: str, accepted: Sequence[str]) -> str | None:
     if stated := next(_stated(text, numeric=False), None):
         right = _normal(stated) in wanted or _normal(_ASIDE.sub("", stated)) in wanted
         return None if right else f"it answered {stated!r}"
-    ending = _normal(text)
-    if any(re.search(rf"(?<![\w-])(?<!not ){re.escape(each)}$", ending) for each in wanted):
-        return None
+    ending = _normal(text.replace("\n", " . "))
+    for each in wanted:
+        if found := re.search(rf"(?<![\w-]){re.escape(each)}$", ending):
+            if not _HEDGE.search(_NEW_CLAUSE.split(ending[: found.start()])[-1]):
+                return None
+            return "it marked no answer, and its last sentence denies or doubts"
     return "it marked no answer, and does not end with the expected one"
 
 
+def _stated_number(text: str) -> str | None:
+    """The last statement that has a number, without the working that leads to it."""
+    results = (_ASIDE.sub("", each).rpartition("=")[2] for each in _stated(text, numeric=True))
+    return next(filter(NUMBER.search, results), None)
+
+
+def _itself(number: re.Match[str]) -> Fraction | None:
+    """None where the number is denied, or is a part of another, such as its root."""
+    before, after = number.string[: number.start()][-20:], number.string[number.end() :]
+    return None if _NOT_ITSELF.search(before) or _TIMES_MORE.match(after) else value_of(number)
+
+
+def _unit(number: re.Match[str]) -> tuple[str, int]:
+    """The word or sign after a number, and where it ends."""
+    found = _UNIT.match(number.string, number.end())
+    return (found[1].removesuffix("s"), found.end()) if found else ("", number.end())
+
+
+def _rivals(first: re.Match[str], second: re.Match[str]) -> bool:
+    """As in "18 or 19". In "90 minutes or 1.5 hours" one amount is said twice."""
+    (unit, end), (other, _) = _unit(first), _unit(second)
+    converted = unit != other and ((unit and other) or "%" in (unit, other))
+    offered = _OR.fullmatch(first.string, end, second.start())
+    return bool(offered) and not converted and value_of(first) != value_of(second)
+
+
+def _joined(first: re.Match[str], second: re.Match[str]) -> bool:
+    """As in a range, or in a sum that was not worked out."""
+    return bool(_JOINED.fullmatch(first.string, _unit(first)[1], second.start()))
+
+
 def _plain(text: str) -> str:
-    text = _visible(text).translate(_FULL_WIDTH)
-    for pattern, replacement in _NOTATION:
-        text = re.sub(pattern, replacement, text)
-    return text
+    return _PLACEHOLDER.sub(" ", in_plain_notation(_visible(text)))
 
 
 def _stated(text: str, numeric: bool) -> Iterator[str]:
@@ -106,13 +128,6 @@ def _stated(text: str, numeric: bool) -> Iterator[str]:
         stated = (line[1:].partition("}")[0] if "boxed" in marker[0] else line).strip()
         if stated and not is_heading:
             yield stated
-
-
-def _value(match: re.Match[str]) -> Fraction | None:
-    if len(match[0]) > MOST_DIGITS:
-        return None
-    top, bottom = (Fraction((part or "1").replace(",", "")) for part in match.group(2, 3))
-    return (-top if match[1] else top) / bottom if bottom else None
 
 
 def _normal(text: str) -> str:

@@ -11,8 +11,9 @@ from inferlab.core.errors import LabError
 from inferlab.core.offline import offline_switch
 from inferlab.core.text_files import read_text
 from inferlab.quality import bfcl
-from inferlab.quality.question_files import json_rows, read_questions
+from inferlab.quality.question_files import read_questions
 from inferlab.quality.questions import Question, with_ids
+from inferlab.workloads.json_files import json_rows
 from inferlab.workloads.tables import bad_line
 
 GITHUB = "https://raw.githubusercontent.com"
