@@ -2,11 +2,13 @@
 
 import json
 import random
+from itertools import permutations
 
 import pytest
 from typer.testing import CliRunner
 
 from inferlab.analysis.compare.significance import Estimate, holm, mcnemar, welch_margin
+from inferlab.analysis.deployments import slow_build
 from inferlab.cli.commands import app
 from inferlab.core.comparison import METRICS
 from inferlab.lab import compare, setup
@@ -14,7 +16,7 @@ from inferlab.lab.lab import Lab
 from inferlab.store.config_edit import set_in_table
 from tests.rig.assistant import eventually, shown
 from tests.rig.recorded import record, steady
-from tests.test_imports import save, sglang, vllm
+from tests.test_imports import REAL, real, save, sglang, vllm
 
 pytestmark = pytest.mark.anyio
 
@@ -62,9 +64,54 @@ async def test_the_published_table_gives_the_published_answer(assistant):
     assert result.runs[1].mean_ratio == pytest.approx(2.0064, abs=1e-3)
     assert result.summary == (
         "The runs differ in engine. On throughput, [ollama] leads by 2.4x at 1 user; "
-        "[vllm] leads from 4 users, by 7.7x at 32 users."
+        "[vllm] leads from 4 users to 32 users, by up to 7.7x (at 32 users)."
     )
     assert list(result).index("differences") < list(result).index("levels")
+
+
+@pytest.mark.parametrize(
+    ("first", "said"),
+    [
+        (
+            {1: 417, 4: 110, 8: 50},
+            "[ollama] leads from 1 user to 4 users, by up to 4.2x (at 1 user); "
+            "[vllm] leads by 2.0x at 8 users.",
+        ),
+        (
+            {1: 120, 2: 20, 4: 300, 8: 80, 16: 110},
+            "[ollama] leads at 3 levels, by up to 3.0x (at 4 users); "
+            "[vllm] leads at 2 levels, by up to 5.0x (at 2 users).",
+        ),
+    ],
+)
+def test_the_headline_gives_each_leaders_widest_lead(first, said):
+    runs = [record(steady(first), "ollama"), record(steady(dict.fromkeys(first, 100)), "vllm")]
+
+    assert compared(runs).summary.endswith(said)
+
+
+def test_a_slow_build_is_named_early_and_an_unobserved_default_is_unknown():
+    def on_a_cpu(engine, instructions, **seen):
+        observed = {"version": engine, "build": engine, "backend": f"CPU ({engine})"}
+        observed |= {"vector_instructions": instructions.split()} | seen
+        return record(steady({1: 100}), engine, observed=observed)
+
+    plain, full = on_a_cpu("llama.cpp", "SSE3"), on_a_cpu("ollama", "SSE3 AVX2", kv_dtype="f16")
+    lab = Lab.from_environment()
+    subjects = compare.load(lab, [plain, full])
+    subjects[0].result.findings.append(slow_build(subjects[0].run.deployment.observed, ["AVX2"]))
+
+    result = shown(compare.compare(subjects).model_dump_json())
+
+    assert result.summary.startswith(
+        "The runs differ in engine, vector instructions, version, backend and build; "
+        "not all record KV cache type."
+    )
+    assert "does not rank the engines: [llama.cpp] ran a slow build." in result.summary
+    assert differing(result)["vector_instructions"].favours == ["ollama"]
+    assert result.differences[-1]["values"] == {"llama.cpp": None, "ollama": "f16"}
+    arm = compared([full, on_a_cpu("vllm", "NEON SVE DOTPROD")])
+    assert "favours" not in differing(arm)["vector_instructions"]
 
 
 async def test_servers_paced_like_those_engines_change_places_near_four_users(assistant, paced):
@@ -86,7 +133,7 @@ async def test_servers_paced_like_those_engines_change_places_near_four_users(as
     assert four.ratio < min(two.ratio, eight.ratio) and result.crossover_users in (4, 8)
     assert many.ratio == pytest.approx(7.7, rel=0.2)
     assert labels(result) == ["one-slot", "batching"]
-    assert "No run records precision, slots, drafter and gpu" in " ".join(result.notes)
+    assert "No run records precision, slots, drafter and GPU" in " ".join(result.notes)
 
 
 async def test_those_deployments_are_flagged_for_slots_precision_and_drafter(
@@ -335,27 +382,31 @@ def test_rounds_are_pooled_and_intervals_are_across_them():
     [level] = result.levels
     assert (level.figures[0].value, level.winner) == (120, None)  # each round alone has a winner
     assert level.figures[0].ci == pytest.approx([70.3, 169.7], abs=0.05)
-    assert "usd_per_hour" not in differing(result)
+    assert "usd_per_hour" not in differing(result) and "not pooled" not in " ".join(result.notes)
     [joined] = compare.load(Lab.from_environment(), runs[::2], pool=True)[0].result.levels
     assert (joined.requests, joined.repeats) == (9, 3)
     assert joined.usd_per_mtok == pytest.approx(1e6 / 3600 / 120, 1e-3)
 
 
 @pytest.mark.parametrize(
-    "change",
+    ("change", "said"),
     [
-        {"settings": {"slots": 1}},
-        {"observed": {"version": "2"}},
-        {"host": "other"},
-        {"output_tokens": 64},
-        {"state": "stopped"},
+        ({"settings": {"slots": 1}}, "Nothing is pooled"),
+        ({"observed": {"version": "2"}}, "Nothing is pooled"),
+        ({"host": "other"}, "Nothing is pooled"),
+        ({"output_tokens": 64}, "not pooled: they differ in output tokens."),
+        ({"tok_s": steady({1: 100, 2: 150})}, "not pooled: they differ in users."),
+        ({"state": "stopped"}, "not pooled: only finished sweeps"),
     ],
 )
-def test_runs_of_different_things_are_not_pooled(change):
-    usual = {"observed": {"version": "1"}}
-    runs = [record(steady({1: 100}), **usual), record(steady({1: 100}), **usual | change)]
+def test_runs_of_different_things_are_not_pooled_and_the_user_is_told(change, said):
+    usual = {"tok_s": steady({1: 100}), "observed": {"version": "1"}}
+    runs = [record(**usual), record(**usual | change)]
 
-    assert [run.run for run in pooled(*runs).runs] == runs
+    result = pooled(*runs)
+
+    assert [run.run for run in result.runs] == runs and said in result.notes[0]
+    assert said in CliRunner().invoke(app, ["report", *runs, "--pool", "--format", "csv"]).output
 
 
 async def test_real_deployments_under_other_names_are_pooled(assistant, stand_in):
@@ -385,6 +436,51 @@ async def test_an_imported_run_is_marked_and_meets_ours_at_a_near_length(assista
     assert (found["precision"], found["args"]) == (["Q4_K_M", "fp8"], ["none", "tp_size=2"])
 
 
+async def test_imports_that_match_alone_match_in_any_company_and_order(assistant, tmp_path):
+    asked = sglang(max_concurrency=4, random_input_len=128, total_input_tokens=9 * 94)
+    results = [asked, vllm(4, 79), vllm(4, 102), vllm(4, 1000)]
+    listed = await assistant.import_runs(path=save(tmp_path / "all.jsonl", *results))
+    *short, long = [row.run for row in listed.runs]
+
+    for runs in permutations(short):
+        [level] = (result := compared([*runs, long])).levels
+        assert len(level.figures) == 3
+        assert sorted(differing(result)["tokens_sent"]["values"].values()) == ["102", "79", "94"]
+        assert "prompts of 79 to 102 tokens" in " ".join(result.recommendation.would_change)
+    [level] = compared([record(steady({4: 100})), *short]).levels
+    assert len(level.figures) == 4
+
+
+@real
+async def test_the_four_programs_on_the_paced_server_meet_at_one_level(assistant):
+    rows = [
+        r for file in REAL.iterdir() for r in (await assistant.import_runs(path=str(file))).runs
+    ]
+    runs = [row.run for row in rows if row.model == "paced"]
+
+    result = await assistant.compare_runs(runs=runs, metric="tpot_p50_ms")
+
+    [level] = result.levels
+    assert [figure.value for figure in level.figures] == pytest.approx([10] * 4, abs=0.01)
+    assert "tokens_sent" in differing(result) and "warnings" not in result.recommendation
+
+
+async def test_imports_with_no_level_in_common_are_not_called_alike(assistant, tmp_path):
+    results = [vllm(1, 128), vllm(64, 1024, total_output_tokens=9000)]
+    listed = await assistant.import_runs(path=save(tmp_path / "two.jsonl", *results))
+
+    result = await assistant.compare_runs(runs=[row.run for row in listed.runs])
+    alone = await assistant.compare_runs(runs=[listed.runs[0].run])
+
+    assert {name: list(d["values"].values()) for name, d in differing(result).items()} == {
+        "input_tokens": ["128", "1024"],
+        "load": ["1 user", "64 users"],
+        "tokens_received": ["100", "1000"],
+    }
+    assert result.summary.endswith("Of the 2 runs, 2 are imported.")
+    assert alone.summary.endswith("compared with. It is imported.")
+
+
 async def test_requests_sent_at_once_are_one_level_only_if_as_many(assistant, tmp_path):
     lines = [sglang(), sglang(tag="b"), sglang(tag="c", completed=90, total_output_tokens=9000)]
     listed = await assistant.import_runs(path=save(tmp_path / "out.jsonl", *lines))
@@ -411,6 +507,7 @@ async def test_runs_with_no_level_in_common_are_told_what_each_has(assistant):
 
     result = await assistant.compare_runs(runs=runs)
 
+    assert result.summary.startswith("The runs differ in engine and input tokens.")
     assert "no level in common" in result.summary and "same users" in result.next_step
     assert result.levels == [] and "recommendation" not in result
     assert "[vllm] shares no level. It has 1 user, with 999 input tokens." in result.notes

@@ -1,6 +1,7 @@
 """What to run, and whether it still answers correctly."""
 
 import json
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -8,6 +9,7 @@ from typer.testing import CliRunner
 from inferlab.cli.commands import app
 from tests.rig.chat_server import Refusal, words
 from tests.rig.recorded import record, steady
+from tests.rig.reports import Page
 from tests.rig.streams import ending, text
 from tests.test_compare import OLLAMA, VLLM
 from tests.test_imports import save, vllm
@@ -98,9 +100,25 @@ async def test_ties_and_what_could_not_be_ranked_are_said(assistant, tmp_path):
     advice = await advice_for(assistant, [*close, unpriced, row.run], max_ttft_ms=1000)
 
     assert advice.cheapest_per_token.tied_with == ["llama.cpp, box-0"]
+    assert "(too close to tell from [llama.cpp, box-0], which gave $2.78 a " in advice.summary
     assert advice.most_throughput.run == unpriced and "one_user" not in advice
     changes = " ".join(advice.would_change)
     assert "cost ranking: [vllm]." in changes and "passed over: [old, imported]." in changes
+
+
+async def test_a_tie_with_another_runs_best_level_names_that_level(assistant):
+    erratic = record({1: [10, 30, 50], 4: [15, 16, 17]})
+    batching = record(steady({1: 15, 4: 66}), "ollama")
+    tie = "too noisy to tell from [llama.cpp], which gave 30.0 tok/s with 1 user"
+
+    result = await assistant.compare_runs(runs=[erratic, batching])
+    report = await assistant.write_report(runs=[erratic, batching])
+
+    assert "[ollama] leads by 4.1x at 4 users" in result.summary
+    assert f"[ollama], at 66.0 tok/s with 4 users ({tie})." in result.recommendation.summary
+    answer = Page(Path(report.path).read_text()).sections["The answer"]
+    assert "ollama at 4 users; too noisy to tell from llama.cpp, which gave 30.0 tok/s" in answer
+    assert "tied" not in answer and "_" not in answer
 
 
 async def test_on_a_free_machine_the_most_throughput_decides(assistant):
@@ -143,7 +161,9 @@ async def test_evals_are_compared_question_by_question(assistant, evaluate):
     assert pair.better == "careful, sums.jsonl" and "8 fewer of 39 correct" in result.summary
     assert result.recommendation.one_user.label == "hasty"
     assert "[hasty] is recommended on speed or cost, but" in result.recommendation.warnings[0]
-    assert "0.750" in CliRunner().invoke(app, ["compare", careful, hasty]).output
+    printed = CliRunner().invoke(app, ["compare", careful, hasty]).output
+    assert "75.0% 59.8% to 85.8%" in " ".join(printed.split()) and "tok_s" not in printed
+    assert "text of the questions" in result.summary and "_" not in result.summary
 
 
 async def test_the_same_gap_on_different_questions_may_be_chance(assistant, evaluate, tmp_path):
@@ -156,12 +176,15 @@ async def test_the_same_gap_on_different_questions_may_be_chance(assistant, eval
 
     assert result.quality.pairs[0].better is None and result.levels == []
     assert "40 shared questions do not show" in result.summary
+    copy = await assistant.compare_runs(runs=[first], baseline=saved.path)
+    assert copy.quality.summary.startswith("An imported eval has its score and not its answers, so")
     for run, baseline, code, said in [
         (first, saved.path, 0, "PASS"),
-        (second, saved.path, 1, "+26.7%"),
+        (second, saved.path, 1, "score sums.jsonl 75.0% 55.0% 26.7% worse regressed"),
         (second, first, 1, "may be chance"),
-        (failing, first, 1, "3 of 40 requests failed"),
+        (failing, first, 1, "8.1% better failing failed sums.jsonl 0.0% 7.5% 3 of 40 requests"),
     ]:
         options = ["--baseline", baseline, "--max-regression", "5%"]
         done = CliRunner().invoke(app, ["compare", run, *options])
-        assert (done.exit_code, said in done.output) == (code, True), done.output
+        assert (done.exit_code, said in " ".join(done.output.split())) == (code, True), done.output
+        assert "tok_s" not in done.output

@@ -34,23 +34,28 @@ def saved(tmp_path):
     ("now", "code", "said"),
     [
         ({"tok_s": steady({1: 96, 8: 700})}, PASS, "Nothing is more than 5% worse"),
-        ({"tok_s": steady({1: 95, 8: 475})}, PASS, "+5.0%"),
+        ({"tok_s": steady({1: 95, 8: 475})}, PASS, "5.0% worse"),
         (
             {"tok_s": steady({1: 100, 8: 470})},
             REGRESSION,
-            "regressed, first at 8 users",
+            "regressed, first at 8 users: throughput is 6.0% worse.",
         ),
+        ({"tok_s": steady({1: 765, 8: 500})}, PASS, "665.0% better"),
         ({"tok_s": {1: [100], 8: [300, 450, 600]}}, REGRESSION, "may be noise"),
-        ({"failed": {8: 1}}, REGRESSION, "3 of 24 failed"),
-        ({"failed": {8: 8}}, REGRESSION, "24 of 24 failed"),
+        (
+            {"failed": {8: 1}},
+            REGRESSION,
+            "failed 8 users 0.0% 12.5% 3 of 24 requests failed regressed",
+        ),
+        ({"failed": {8: 8}}, REGRESSION, "first at 8 users: 24 of 24 requests failed."),
         ({"settings": {"slots": 8}, "requests_per_user": 9}, PASS, "differ in slots"),
         ({"tok_s": steady({1: 100})}, PASS, "not measured again: 1"),
         ({"tok_s": steady({2: 100})}, NOT_COMPARABLE, "no level in common"),
         ({"input_tokens": 140}, NOT_COMPARABLE, "no level in common"),
-        ({"output_tokens": 64}, NOT_COMPARABLE, "baseline in output_tokens"),
-        ({"reuse_prompts": True}, NOT_COMPARABLE, "baseline in reuse_prompts"),
+        ({"output_tokens": 64}, NOT_COMPARABLE, "baseline in output tokens"),
+        ({"reuse_prompts": True}, NOT_COMPARABLE, "baseline in reuse of prompts"),
         ({"burst": True}, NOT_COMPARABLE, "baseline in pattern"),
-        ({"machine": {"gpus": [{"name": "Tesla T4"}]}}, NOT_COMPARABLE, "baseline in gpu"),
+        ({"machine": {"gpus": [{"name": "Tesla T4"}]}}, NOT_COMPARABLE, "baseline in GPU"),
         ({"state": "stopped"}, NOT_COMPARABLE, "not done (cancelled)"),
     ],
 )
@@ -100,7 +105,7 @@ def test_another_programs_file_judges_only_that_programs_results(tmp_path):
     assert gate(imported(output_throughput=200), baseline=baseline)[0] == REGRESSION
     assert gate(imported(total_output_tokens=9000), baseline=baseline)[0] == NOT_COMPARABLE
     code, output = gate(record(steady({4: 250})), baseline=baseline)
-    assert code == NOT_COMPARABLE and "measured_by" in output
+    assert code == NOT_COMPARABLE and "baseline in tokens received and load generator" in output
 
 
 def test_a_mistake_in_the_command_is_no_verdict(tmp_path):

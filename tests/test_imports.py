@@ -13,7 +13,8 @@ from inferlab.core import export
 from inferlab.core.nouns import Run
 from inferlab.core.redaction import REMOVED, scrubbed
 from inferlab.core.results import RunResult
-from inferlab.lab import imports
+from inferlab.lab import result_files
+from tests.rig.recorded import record, steady
 
 pytestmark = pytest.mark.anyio
 
@@ -217,11 +218,30 @@ async def test_our_own_json_comes_back_whole(assistant, paced, tmp_path):
     assert back.levels == measured.levels and back.levels[0].output_tok_s_ci
     assert back.run != measured.run and back.finding("imported").evidence.run == measured.run
     assert (await assistant.get_run(run=measured.run)).kind == "sweep"
-    [(read, result)] = imports.read(path)
+    [(read, result)] = result_files.read(path).pairs
     assert (read.deployment, read.workload) == (run.deployment, run.workload)
     assert read.instance.id != run.instance.id
     second_hand = save(tmp_path / "again.json", export.document([(read, result)]))
     assert [each.run for each in await imported(assistant, second_hand)] == [back.run]
+
+
+async def test_facts_corrected_in_our_own_json_replace_the_old_ones(assistant, tmp_path):
+    report = await assistant.write_report(runs=[record(steady({1: 250}))], format="json")
+    document = json.loads(Path(report.path).read_text())
+    [first] = await imported(assistant, report.path, usd_per_hour=0.9)
+    facts = document["runs"][0]["run"]
+    facts["deployment"] |= {"engine": "ollama", "observed": {"slots": 1}}
+
+    listed = await assistant.import_runs(path=save(tmp_path / "corrected.json", document))
+
+    now = await assistant.get_run(run=first.run)
+    assert (now.engine, now.observed.slots, now.levels[0].usd_per_mtok) == ("ollama", 1, 1)
+    assert listed.next_step.startswith("Here already: 1, of which 1 took new facts.")
+    again = await assistant.import_runs(path=str(tmp_path / "corrected.json"))
+    assert "of which 0 took" in again.next_step and (await assistant.list_runs()).total == 2
+    facts["instance"]["usd_per_hour"] = 1.8
+    [dearer] = await imported(assistant, save(tmp_path / "corrected.json", document))
+    assert (dearer.run, dearer.levels[0].usd_per_mtok) == (first.run, 2)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -165,7 +166,7 @@ async def test_the_commands_name_a_servers_keys_by_their_variables(
 
 async def test_an_eval_alone_gives_its_score_and_misses(assistant, chat_server, tmp_path):
     def always_four(chat):
-        yield text("The answer is 4")
+        yield text("Let me think. " * 30 + "The answer is 4")
         yield ending(4, chat.prompt_tokens, reason="stop")
 
     await assistant.attach_endpoint(name="mine", url=chat_server(always_four).url)
@@ -177,6 +178,8 @@ async def test_an_eval_alone_gives_its_score_and_misses(assistant, chat_server, 
     assert "answered 1 of 10 questions of my sums.jsonl" in page.sections["The answer"]
     assert "1.8% to 40.4%" in page.sections["The answer"]
     assert "What is 0 + 1?" in [row.get("Question") for row in page.rows]
+    widths = {name: int(n) for n, name in re.findall(r'width: (\d+)%">([^<]+)', page.source)}
+    assert widths["End of the reply"] > 3 * widths["Expected"] and len(widths) == 5
     assert (row["correct"], row["score"]) == ("1", "0.1") and not page.charts
     assert "nothing to draw" in await assistant.refusal("plot_runs", runs=[run.run])
 

@@ -35,6 +35,8 @@ def _cuts(result: Comparison) -> Iterator[str]:
     yield from _clear("difference_values", unsure, "values", {})
     yield from _repeated_values(result.differences)
     yield from _clear("intervals", figures, "ci", None)
+    yield from _clear("ties", list(advice.choices().values()), "tie", "")  # its summary has them
+    yield from _clear("intervals", quality.scores, "score_ci", None)
     yield from _pop("pairs", quality.pairs, keep=3)
     for level in result.levels:
         yield from _also_rans(level, result.lower_is_better)

@@ -7,17 +7,21 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from inferlab.cli.quality import interval, percent
 from inferlab.cli.runner import command
 from inferlab.core.comparison import (
     DEFAULT_METRIC,
     METRICS,
+    Change,
     Comparison,
     Difference,
     Gate,
+    QualityComparison,
     Recommendation,
     load_words,
 )
 from inferlab.core.errors import LabError
+from inferlab.core.phrases import named
 from inferlab.core.results import Result
 from inferlab.lab.lab import Lab
 
@@ -43,13 +47,18 @@ def compare_runs(
     from inferlab.lab import compare
 
     subjects = compare.load(lab, runs, pool)
-    if max_regression is not None:
-        if baseline is None:
-            raise LabError("--max-regression needs a baseline.", "Add --baseline FILE or RUN.")
+    notes = compare.not_pooled(subjects) if pool else []
+    result: Comparison | Gate
+    if max_regression is None:
+        subjects, baseline = compare.with_baseline(lab, subjects, baseline)
+        result = compare.compare(subjects, metric, baseline, group_by, max_ttft_ms, max_tpot_ms)
+    elif baseline is None:
+        raise LabError("--max-regression needs a baseline.", "Add --baseline FILE or RUN.")
+    else:
         allowed = _share(max_regression)
-        return compare.check(subjects, compare.load_baseline(lab, baseline), metric, allowed)
-    subjects, baseline = compare.with_baseline(lab, subjects, baseline)
-    return compare.compare(subjects, metric, baseline, group_by, max_ttft_ms, max_tpot_ms)
+        result = compare.check(subjects, compare.load_baseline(lab, baseline), metric, allowed)
+    result.notes = [*notes, *result.notes]
+    return result
 
 
 def _share(text: str) -> float:
@@ -65,11 +74,10 @@ def show_comparison(result: Comparison) -> None:
     prose(result.summary, "bold")
     _show_differences(result.differences)
     say("")
-    table(
-        ["", "run", f"mean\n{result.metric}", "ratio to\nbaseline"],
-        [(run.label, run.run, run.mean, run.mean_ratio) for run in result.runs],
-        left=2,
-    )
+    headers = ["", "run", f"mean\n{result.metric}", "ratio to\nbaseline"]
+    shown = 4 if any(run.mean is not None for run in result.runs) else 2
+    runs = [(run.label, run.run, run.mean, run.mean_ratio)[:shown] for run in result.runs]
+    table(headers[:shown], runs, left=2)
     if result.levels:
         say("")
         _show_levels(result)
@@ -79,19 +87,7 @@ def show_comparison(result: Comparison) -> None:
         say("")
         table(["", "best", *columns, "ratio"], rows, left=2)
     if result.quality:
-        scores = [
-            (s.label, s.suite, s.correct, s.questions, s.score) for s in result.quality.scores
-        ]
-        say("")
-        table(["", "suite", "correct", "questions", "score"], scores, left=2)
-        pairs = [
-            (p.first, p.second, p.better, p.only_first_correct, p.only_second_correct, p.p_value)
-            for p in result.quality.pairs
-        ]
-        if pairs:
-            say("")
-            headers = ["first", "second", "better", "only\nfirst", "only\nsecond", "p"]
-            table(headers, pairs, left=3)
+        _show_quality(result.quality)
     if result.recommendation:
         say("")
         _show_advice(result.recommendation)
@@ -106,21 +102,40 @@ def show_gate(result: Gate) -> None:
     say(result.verdict.replace("_", " ").upper(), "bold green" if passed else "bold red")
     prose(result.summary)
     _show_differences(result.differences)
-    rows = [
-        (
-            change.label,
-            change.at,
-            change.baseline,
-            change.value,
-            None if change.worse_by is None else f"{change.worse_by:+.1%}",
-            "regressed" if change.regressed else "",
-        )
-        for change in result.changes
-    ]
-    if rows:
-        table([result.metric, "at", "baseline", "now", "worse by", ""], rows, left=2)
+    if result.changes:
+        headers = ["run", "figure", "at", "baseline", "now", "change", ""]
+        table(headers, map(_change_row, result.changes), left=3)
     for note in result.notes:
         prose(note)
+
+
+def _change_row(change: Change) -> Sequence[object]:
+    figures: list[object] = [change.baseline, change.value]
+    if change.metric not in METRICS:
+        figures = [percent(change.baseline), percent(change.value)]
+    moved = change.why or None
+    if change.worse_by is not None:
+        direction = "worse" if change.worse_by > 0 else "better"
+        moved = f"{abs(change.worse_by):.1%} {direction}" if change.worse_by else "none"
+    return [change.label, change.metric, change.at, *figures, moved, "regressed" * change.regressed]
+
+
+def _show_quality(quality: QualityComparison) -> None:
+    from inferlab.cli.render import say, table
+
+    scores = [
+        (s.label, s.suite, s.correct, s.questions, percent(s.score), interval(s.score_ci))
+        for s in quality.scores
+    ]
+    say("")
+    table(["", "suite", "correct", "questions", "score", "95% interval"], scores, left=2)
+    pairs = [
+        (p.first, p.second, p.better, p.only_first_correct, p.only_second_correct, p.p_value)
+        for p in quality.pairs
+    ]
+    if pairs:
+        say("")
+        table(["first", "second", "better", "only\nfirst", "only\nsecond", "p"], pairs, left=3)
 
 
 def _show_differences(differences: Sequence[Difference]) -> None:
@@ -129,7 +144,7 @@ def _show_differences(differences: Sequence[Difference]) -> None:
     for each in differences:
         if each.kind == "unknown":  # the summary names these
             continue
-        favours = f" Favours [{'], ['.join(each.favours)}]." if each.favours else ""
+        favours = f" Favours {named(each.favours)}." if each.favours else ""
         prose(f"{each.name}:{favours} {each.note}", indent="  ")
         for value in dict.fromkeys(each.values.values()):
             names = [f"[{label}]" for label, own in each.values.items() if own == value]

@@ -37,6 +37,14 @@ def misses(
     return result
 
 
+def percent(share: float | None) -> str | None:
+    return None if share is None else f"{share:.1%}"
+
+
+def interval(shares: list[float] | None) -> str | None:
+    return " to ".join(f"{end:.1%}" for end in shares) if shares else None
+
+
 def show_eval(result: RunResult) -> None:
     from inferlab.cli.render import prose, say, table
 
@@ -44,11 +52,10 @@ def show_eval(result: RunResult) -> None:
         return
     counts = ["questions", "correct", "wrong", "cut_off", "errored"]
     counts += ["unanswered"] * bool(quality.unanswered)
-    score = None if quality.score is None else f"{quality.score:.1%}"
-    interval = quality.score_ci and " to ".join(f"{end:.1%}" for end in quality.score_ci)
+    score = [percent(quality.score), interval(quality.score_ci)]
     table(
         ["suite", *(name.replace("_", " ") for name in counts), "score", "95% interval"],
-        [[quality.suite, *(getattr(quality, name) for name in counts), score, interval]],
+        [[quality.suite, *(getattr(quality, name) for name in counts), *score]],
     )
     for miss in quality.misses:
         prose(f"Line {miss.line}, {miss.mark.replace('_', ' ')}: {miss.why}", "bold")

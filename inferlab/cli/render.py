@@ -1,5 +1,6 @@
 """Results as text and tables. What a user or a model wrote is never read as markup."""
 
+import re
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from functools import singledispatch
@@ -10,9 +11,9 @@ from rich.table import Table
 from rich.text import Text
 
 from inferlab.cli import compare, quality, scale_out, study
-from inferlab.cli.runner import for_people
+from inferlab.cli.runner import for_people, with_options
 from inferlab.core import results
-from inferlab.core.comparison import Comparison, Gate
+from inferlab.core.comparison import Comparison, Gate, load_words
 from inferlab.core.nouns import Finding, Observed
 from inferlab.core.offers import Offer, Offers, Quotas
 from inferlab.core.results import Level
@@ -21,6 +22,7 @@ from inferlab.engines.signatures import readable
 
 UNKNOWN = "-"
 PIPED_WIDTH = 100
+_RUN_IDS = re.compile(r"(\d{8}-\d{6}-\w+ ?)+")
 
 console = Console(markup=False, highlight=False, emoji=False)
 if not console.is_terminal:
@@ -33,7 +35,7 @@ def show(result: results.Result) -> None:
     if result.billing:
         prose(str(result.billing), "bold yellow")
     if result.next_step:
-        prose(result.next_step, "dim")
+        prose(with_options(result.next_step), "dim")
 
 
 def say(text: str, style: str = "") -> None:
@@ -55,17 +57,28 @@ def findings(found: Iterable[Finding], about: str = "") -> None:
     for finding in found:
         where = ", ".join(filter(None, [about, finding.evidence.get("at")]))
         say(f"! {finding.code}" + (f" ({where})" if where else ""), "yellow")
-        prose(f"{finding.summary} {finding.next_step}", indent="  ")
+        prose(f"{finding.summary} {with_options(finding.next_step)}", indent="  ")
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> None:
-    """The first `left` columns are words, and the rest are figures."""
+    """The first `left` columns are words, and the rest are figures. A run's id is never split,
+    nor is any word in a pipe: both are there to be copied."""
+    cells = [[cell(value) for value in row] for row in rows]
     grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for place, header in enumerate(headers):
-        grid.add_column(header, justify="left" if place < left else "right", overflow="fold")
-    for row in rows:
-        grid.add_row(*(Text(cell(value)) for value in row))
-    console.print(grid)
+        column = [row[place] for row in cells]
+        has_ids = any(map(_RUN_IDS.fullmatch, column))
+        words = " ".join([header, *column]).split()
+        grid.add_column(
+            Text(readable(header)),
+            justify="left" if place < left else "right",
+            overflow="fold",
+            no_wrap=has_ids,
+            min_width=None if console.is_terminal else max(map(len, words), default=None),
+        )
+    for row in cells:
+        grid.add_row(*(Text(x.replace(" ", "\n") if _RUN_IDS.fullmatch(x) else x) for x in row))
+    console.print(grid, crop=False)
 
 
 def cell(value: object) -> str:
@@ -124,7 +137,7 @@ def _margin(level: Level) -> float | None:
 def body(result: results.Result) -> None:
     """A result that has no layout of its own: its summary, then each field that is known."""
     fields = result.model_dump(exclude={*results.Result.model_fields}, exclude_none=True)
-    say(fields.pop("summary", ""), "bold")
+    say(for_people(fields.pop("summary", "")), "bold")
     for name, value in fields.items():
         rows = value if isinstance(value, list) and any(type(v) is dict for v in value) else [value]
         for row in rows if value != [] else ():
@@ -221,7 +234,7 @@ def _run(result: results.RunResult) -> None:
             + (f" That is ${price:.3g} per million tokens." if price else "")
         )
     elif result.saturation_users:
-        say(f"Throughput stops rising at {result.saturation_users} at once.")
+        say(f"Past {load_words(result.saturation_users, None)}, more add little throughput.")
     quality.show_eval(result)
     scale_out.show_platform(result)
     for text in filter(None, [result.error, result.log_tail]):

@@ -60,6 +60,9 @@ COMMANDS = {
     "audit_billables": "audit",
 }
 _TOOL = re.compile(rf"\b({'|'.join(COMMANDS)})\b(?:\(\w+='([^']*)'\))?")
+_ARGUMENT = re.compile(
+    r"(?<![^\s(])(resume|offset|slots|workers|thinking|max_instances)=(?:true\b|'?([\w-]+)'?)"
+)
 
 app = typer.Typer(
     help="Deploy, verify, measure and tear down LLM inference engines.",
@@ -75,6 +78,15 @@ Detach = Annotated[bool, typer.Option("--detach", help="Return at once; the work
 def for_people(text: str) -> str:
     """Next steps name tools, and a person types commands."""
     return _TOOL.sub(lambda m: f"`inferlab {COMMANDS[m[1]]}{f' {m[2]}' if m[2] else ''}`", text)
+
+
+def with_options(next_step: str) -> str:
+    """Likewise `resume='ID'` is typed `--resume ID`. Elsewhere such words may be the user's own."""
+    return _ARGUMENT.sub(lambda m: " ".join(filter(None, [_flag(m[1]), m[2]])), next_step)
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def command(
@@ -115,7 +127,7 @@ def reporting_errors(as_json: bool) -> Iterator[None]:
     def leave(cause: str, next_step: str, code: int) -> NoReturn:
         if as_json:
             typer.echo(json.dumps({"error": cause, "next_step": next_step}))
-        typer.echo(for_people(f"Error: {cause}\n{next_step}"), err=True)
+        typer.echo(for_people(f"Error: {cause}\n{with_options(next_step)}"), err=True)
         raise typer.Exit(code)
 
     try:
@@ -174,7 +186,7 @@ def _numbers(option: str, text: str) -> list[float]:
 
 
 def _option(name: str, field: FieldInfo) -> Any:
-    flag = f"--{name.replace('_', '-')}"
+    flag = _flag(name)
     if field.is_required():
         return Annotated[field.annotation, typer.Argument(help=field.description)]
     kind: Any = field.annotation

@@ -136,6 +136,7 @@ class Score(Value):
     questions: int
     correct: int
     score: float | None
+    score_ci: list[float] | None = optional()
 
 
 class PairedScores(Value):
@@ -171,6 +172,7 @@ class Choice(Value):
     spot: bool = optional(False)
     usd_per_mtok: float | None = optional()
     tied_with: list[str] = optional([], "Labels that the repeats cannot tell from it.")
+    tie: str = optional("", "The nearest of those, with its figure and load.")
 
 
 class Recommendation(Value):
@@ -208,14 +210,16 @@ class Comparison(Result):
 
 
 class Change(Value):
-    """One level of a run against the same level of its baseline."""
+    """One figure of a run against the same figure of its baseline."""
 
     label: str
+    metric: str  # the gate's, an eval's `score`, or the share of requests that `failed`
     at: str
     baseline: float | None
     value: float | None
     worse_by: float | None  # a share of the baseline; negative is better
     regressed: bool
+    why: str = optional("")
 
 
 class Gate(Result):

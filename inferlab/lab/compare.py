@@ -15,7 +15,7 @@ from inferlab.analysis.levels import Sample
 from inferlab.core.comparison import DEFAULT_METRIC, METRICS, Comparison, Gate, Place, Subject
 from inferlab.core.errors import LabError, unknown
 from inferlab.core.nouns import Run
-from inferlab.lab import evals, imports, runs
+from inferlab.lab import evals, result_files, runs
 from inferlab.lab.lab import Lab
 from inferlab.lab.studies.selection import select
 from inferlab.lab.waiting import Wait
@@ -30,6 +30,11 @@ def load(lab: Lab, run_ids: Sequence[str], pool: bool = False) -> list[Subject]:
     return labelled(pooling.pooled(subjects) if pool or selection.pool else subjects)
 
 
+def not_pooled(subjects: Sequence[Subject]) -> list[str]:
+    """What to tell a user who asked for pooling."""
+    return list(pooling.left_apart(subjects))
+
+
 def load_baseline(lab: Lab, name: str) -> list[Subject]:
     """A run by its id, or the runs in a file, which is not stored."""
     if name in lab.runs.ids() or select(lab, [name]).runs != [name]:
@@ -39,7 +44,7 @@ def load_baseline(lab: Lab, name: str) -> list[Subject]:
             f"The baseline {name[:200]!r} is neither a run nor a file.",
             "list_runs shows the runs' ids, and write_report saves one as JSON.",
         )
-    return labelled([Subject("", run, result) for run, result in imports.read(name)])
+    return labelled([Subject("", run, result) for run, result in result_files.read(name).pairs])
 
 
 def with_baseline(

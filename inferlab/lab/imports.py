@@ -1,39 +1,19 @@
 """Results that were measured elsewhere, as runs."""
 
-import json
-import os
-import re
-from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
 
 from inferlab.analysis.imports import runs as imported
-from inferlab.analysis.imports.reading import MAX_NAME_CHARS, Program, Reading
-from inferlab.analysis.imports.runs import PROGRAMS, Pair
-from inferlab.core import export
+from inferlab.analysis.imports.reading import MAX_NAME_CHARS
+from inferlab.analysis.imports.runs import Pair
 from inferlab.core.errors import LabError
-from inferlab.core.nouns import Finding, check_price
+from inferlab.core.nouns import Finding, Run, check_price
 from inferlab.core.redaction import scrubbed
 from inferlab.core.results import RunList, RunRow
-from inferlab.core.text_files import read_text
+from inferlab.lab import result_files
 from inferlab.lab.lab import Lab
+from inferlab.lab.result_files import SUPPORTED
 
-SUFFIXES = (".json", ".jsonl")
-MAX_FILES = 1000
 FIT_IN_A_REPLY = 12
-SUPPORTED = (
-    f"Give the JSON results of {', '.join(program.name for program in PROGRAMS)}, "
-    "or a report that inferlab wrote as JSON."
-)
-_SPACE = re.compile(r"[\s\ufeff]*")  # files joined with cat keep their byte-order marks
-
-
-@dataclass
-class _Contents:
-    ours: list[Pair] = field(default_factory=list)
-    readings: list[tuple[Program, Reading]] = field(default_factory=list)
 
 
 def add(
@@ -47,20 +27,29 @@ def add(
     check_price(usd_per_hour)
     if not path.strip():  # it would mean the current folder
         raise LabError("The path is empty.", SUPPORTED)
-    pairs, skipped = _read(Path(path))
+    pairs, described, skipped = result_files.read(path)
     stored = {imported.content_of(run_id): run_id for run_id in lab.runs.ids()}
-    rows = []
+    rows, changed = [], []
     findings: dict[str, Finding] = {}  # one for each program
     for run, result in pairs:
-        if run_id := stored.get(imported.content_of(run.id)):
-            with suppress(LabError):  # a damaged copy is replaced
-                run, result = (kept := lab.runs.get(run_id)), lab.runs.imported(kept)
+        before = None
+        if kept := _kept(lab, stored.get(imported.content_of(run.id))):
+            before = _facts(kept[0])
+            if run.id not in described:  # the stored one has what the user added to it
+                run, result = kept
+            else:
+                run.id = result.run = kept[0].id
+                if run.instance.usd_per_hour is None:
+                    imported.complete(run, result, None, kept[0].instance.usd_per_hour)
         imported.complete(run, result, scrubbed(engine or "")[:MAX_NAME_CHARS], usd_per_hour)
+        if before:
+            changed.append(before != _facts(run))
         lab.runs.keep_imported(run, result)
         rows.append(RunRow.model_validate(dict(result)))
         findings |= {each.summary: each for each in run.findings if each.code == imported.IMPORTED}
     shown = rows[:most_shown]
     rest = f" list_runs has the other {len(rows) - len(shown)}." if shown != rows else ""
+    again = f"Here already: {len(changed)}, of which {sum(changed)} took new facts. "
     return RunList(
         runs=shown,
         total=len(rows),
@@ -69,8 +58,20 @@ def add(
             *(each.model_copy(update={"evidence": {}}) for each in findings.values()),
             *([_skipped(skipped)] if skipped else []),
         ],
-        next_step=f"get_run shows a run's levels, and compare_runs compares runs.{rest}",
+        next_step=f"{again * bool(changed)}get_run shows a run's levels, and compare_runs compares "
+        f"runs.{rest}",
     )
+
+
+def _kept(lab: Lab, run_id: str | None) -> Pair | None:
+    with suppress(LabError):  # a damaged copy is replaced
+        if run_id:
+            return (run := lab.runs.get(run_id)), lab.runs.imported(run)
+    return None
+
+
+def _facts(run: Run) -> dict[str, object]:
+    return run.model_dump(exclude={"findings"})  # which name the file
 
 
 def _skipped(causes: list[str]) -> Finding:
@@ -80,92 +81,3 @@ def _skipped(causes: list[str]) -> Finding:
         evidence={"files": len(causes), "next_causes": causes[1:3]},
         next_step=SUPPORTED,
     )
-
-
-def read(path: Path | str) -> list[Pair]:
-    """The runs in a file or folder. Nothing is stored."""
-    return _read(Path(path))[0]
-
-
-def _read(path: Path) -> tuple[list[Pair], list[str]]:
-    """Also why each of a folder's other files was passed over."""
-    with suppress(RuntimeError):  # a name that starts with ~ and is nobody's home
-        path = path.expanduser()
-    if not os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises for a name that is too long
-        return _runs({path: _contents(path)}, path), []
-    files = sorted(each for each in path.rglob("*") if _may_hold_results(each, path))
-    if len(files) > MAX_FILES:
-        raise LabError(f"{path} holds over {MAX_FILES} JSON files.", "Give a smaller folder.")
-    found, skipped = {}, []
-    for file in files:
-        try:
-            found[file] = _contents(file)
-        except LabError as error:
-            skipped.append(error.cause)
-    if not found:
-        raise LabError(" ".join([f"{path} holds no results.", *skipped[:2]]), SUPPORTED)
-    return _runs(found, path), skipped
-
-
-def _may_hold_results(file: Path, folder: Path) -> bool:
-    hidden = any(part.startswith(".") for part in file.relative_to(folder).parts)
-    return file.suffix.lower() in SUFFIXES and not hidden and file.is_file()
-
-
-def _runs(found: dict[Path, _Contents], path: Path) -> list[Pair]:
-    pairs = [pair for contents in found.values() for pair in contents.ours]
-    # Files that do not name their engine or host are usually told apart by their folder.
-    sources: dict[tuple[Program, Path], dict[Reading, Path]] = {}
-    for file, contents in found.items():
-        for program, reading in contents.readings:
-            folder = path if program.folder_per_load else file.parent
-            sources.setdefault((program, folder), {}).setdefault(reading, file)
-    for (program, folder), file_of in sources.items():
-        for series in imported.in_series(sorted(file_of, key=lambda each: each.started_at or 0)):
-            files = {file_of[each] for each in series}
-            saved_at = min(file.stat().st_mtime for file in files)
-            name = files.pop().stem if len(files) == 1 else folder.resolve().name
-            pairs.append(imported.as_run(program, series, scrubbed(name), saved_at))
-    return list({run.id: (run, result) for run, result in pairs}.values())
-
-
-def _contents(file: Path) -> _Contents:
-    contents = _Contents()
-    for line, found in _documents(file):
-        keyed = found if isinstance(found, dict) else {}
-        if export.FORMAT_KEY in keyed:
-            pairs = export.pairs_in(keyed, str(file))
-            contents.ours += [imported.adopted(*pair, scrubbed(file.stem)) for pair in pairs]
-        elif program := next((each for each in PROGRAMS if each.recognises(keyed)), None):
-            readings = program.read(keyed)
-            if not all(each.has_counts for each in readings):
-                raise LabError(
-                    f"{file}, line {line}: this result of {program.name} lacks its counts of "
-                    "requests or tokens.",
-                    "Remove that result, or measure again.",
-                )
-            contents.readings += [(program, each) for each in readings]
-        else:
-            raise LabError(f"{file}, line {line}: the format is not known.", SUPPORTED)
-    if not contents.ours and not contents.readings:
-        raise LabError(f"{file} holds no results.", SUPPORTED)
-    return contents
-
-
-def _documents(file: Path) -> Iterator[tuple[int, Any]]:
-    """One value, an array of them, or one after another as in JSON Lines. Each with its line."""
-    text, decoder, end, line, counted = read_text(file), json.JSONDecoder(), 0, 1, 0
-    while (start := _after_space(text, end)) < len(text):
-        line, counted = line + text.count("\n", counted, start), start
-        try:
-            found, end = decoder.raw_decode(text, start)
-        except (ValueError, RecursionError) as error:
-            raise LabError(
-                f"{file}, line {getattr(error, 'lineno', line)}: not JSON, or cut short.",
-                SUPPORTED,
-            ) from None
-        yield from ((line, each) for each in (found if isinstance(found, list) else [found]))
-
-
-def _after_space(text: str, start: int) -> int:
-    return space.end() if (space := _SPACE.match(text, start)) else start

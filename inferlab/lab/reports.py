@@ -1,6 +1,5 @@
-"""Charts and reports of runs, and the files that hold them."""
+"""Charts and reports of runs."""
 
-import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,13 +8,13 @@ from pathlib import Path
 from typing import get_args
 
 from inferlab.agent.commands import ReadStatus
-from inferlab.agent.files import write_atomically
 from inferlab.core.comparison import Comparison, Subject
 from inferlab.core.errors import LabError, unknown
-from inferlab.core.nouns import Run, new_id
+from inferlab.core.nouns import Run
+from inferlab.core.phrases import listed, named, spaced
 from inferlab.core.reports import CURVES, ChartName, Plot, Report, ReportFormat
 from inferlab.core.results import StageTime
-from inferlab.lab import compare, snapshots
+from inferlab.lab import compare, report_files, snapshots
 from inferlab.lab.jobs import JobView
 from inferlab.lab.lab import Lab
 from inferlab.lab.studies.selection import select
@@ -23,7 +22,7 @@ from inferlab.report import answer
 from inferlab.report.arrangement import arranged
 from inferlab.report.document import Material
 from inferlab.report.publishing import Censor
-from inferlab.report.words import listed, named, one_line
+from inferlab.report.words import one_line
 
 SUFFIXES: dict[ReportFormat, str] = {
     "html": ".html",
@@ -55,7 +54,7 @@ def write(
     format = format or _FORMATS.get(Path(path or "").suffix.lower(), "html")
     if format not in SUFFIXES:
         raise unknown("format", format, SUFFIXES)
-    target = _target(lab, path, SUFFIXES[format], overwrite)
+    target = report_files.choose(path, _folder(lab), SUFFIXES[format], overwrite)
     subjects, study = compare.load(lab, run_ids, pool), select(lab, run_ids)
     runs = [lab.runs.get(run_id) for each in subjects for run_id in each.ids]
     # JSON serves as a baseline, whose paths must match those of later runs.
@@ -63,6 +62,7 @@ def write(
     # Before labels are made: one that cut a key short would no longer look like a key.
     main, further = arranged([censor.subject(subject) for subject in subjects])
     comparison, refusal = _compared([*main, *(each for each in further if each.is_eval)])
+    apart = compare.not_pooled([*main, *further]) if pool else []
     material = Material(
         main=main,
         further=further,
@@ -70,17 +70,17 @@ def write(
         comparison=comparison,
         stages=_stages(lab, subjects),
         title=censor(title or study.title),
-        notes=censor([*study.notes, *refusal]),
+        notes=censor([*study.notes, *refusal, *apart]),
         repeat_with=Censor(runs, hide_home=False)(study.command),  # a quoted ~ would not run
     )
     text = import_module(f"inferlab.report.as_{format}").render(material)  # HTML loads matplotlib
-    _save(target, text.encode(errors="replace"), overwrite)
+    report_files.save(target, text.encode(errors="replace"), overwrite)
     in_home = target.parent == _folder(lab) and target.name in saved(lab)
     unfinished = any(subject.result.state == "running" for subject in subjects)
     return Report(
         path=str(target),
         format=format,
-        summary=_brief(answer.summary(material)),
+        summary=_brief(" ".join([answer.summary(material), *apart])),
         resource=f"{URI}/{target.name}" if in_home else None,
         next_step="A run goes on. Wait with get_run, then write again." if unfinished else None,
     )
@@ -98,7 +98,7 @@ def plot(
 
     if chart and chart not in get_args(ChartName):
         raise unknown("chart", chart, get_args(ChartName))
-    target = _target(lab, path, ".png", overwrite)
+    target = report_files.choose(path, _folder(lab), ".png", overwrite)
     loaded = compare.load(lab, run_ids)
     censor = Censor([each.run for each in loaded], hide_home=True)
     main, further = arranged([censor.subject(each) for each in loaded])
@@ -111,7 +111,7 @@ def plot(
             f"These runs have nothing to draw{f' for {chart}' if chart else ''}.",
             _NEEDS.get(chart, "It needs a sweep with a finished level. For evals, write_report."),
         )
-    _save(target, picture.content, overwrite)
+    report_files.save(target, picture.content, overwrite)
     said = [f"{listed([charts.TITLES[name] for name in picture.absent])}."]
     lacking: dict[str, list[str]] = {}
     for name, labels in picture.absent.items():
@@ -120,8 +120,9 @@ def plot(
     if unfinished := [s.label for s in subjects if s.result.state != "done"]:
         said.append(f"Unfinished: {named(unfinished)}.")
     if codes := sorted({finding.code for s in subjects for finding in s.result.findings}):
-        said.append(f"Findings that bear on it, in get_run: {', '.join(codes)}.")
+        said.append(f"Findings that bear on it: {listed([*map(spaced, codes)])}.")
     result = Plot(path=str(target), charts=list(picture.absent), summary=_brief(" ".join(said)))
+    result.next_step = "get_run explains the findings." if codes else None
     return result.showing(picture.content)
 
 
@@ -170,47 +171,3 @@ def _install(lab: Lab, run: Run) -> list[StageTime]:
         with suppress(LabError):
             status = JobView(lab, now, folder).status()
     return snapshots.stages(snapshots.Snapshot(run.instance, run.deployment, status, "ready"))
-
-
-def _target(lab: Lab, path: str | Path | None, suffix: str, overwrite: bool) -> Path:
-    name = f"{new_id()}{suffix}"
-    if not path:
-        return _folder(lab) / name
-    try:
-        target = Path(path).expanduser().resolve()
-        is_folder = target.is_dir()
-    except (OSError, RuntimeError, ValueError) as error:
-        why = getattr(error, "strerror", None) or str(error).rstrip(".")
-        raise LabError(f"That path cannot be used: {why}.", "Give another path.") from None
-    if is_folder or str(path).endswith(os.sep):
-        return target / name
-    # So that a slip, even with overwrite, cannot replace a file of another kind.
-    if target.suffix.lower() != suffix:
-        raise LabError(
-            f"{target} does not end in {suffix}.", "Change its ending, or ask for another format."
-        )
-    if target.exists() and not overwrite:
-        raise _taken(target)
-    return target
-
-
-def _save(target: Path, content: bytes, overwrite: bool) -> None:
-    claimed = False
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if not overwrite:
-            target.touch(exist_ok=False)  # another writer may have come since the first look
-            claimed = True
-        write_atomically(target, content)
-    except OSError as error:
-        if claimed:
-            target.unlink(missing_ok=True)
-        elif isinstance(error, FileExistsError) and target.is_file():
-            raise _taken(target) from None
-        raise LabError(
-            f"{target} cannot be written: {error.strerror}.", "Give another path."
-        ) from None
-
-
-def _taken(target: Path) -> LabError:
-    return LabError(f"{target} already exists.", "Give another path, or overwrite to replace it.")

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from inferlab.core.comparison import Choice, Recommendation, Subject
+from inferlab.core.phrases import listed, spaced
 from inferlab.core.results import Level
 from inferlab.report.document import Block, Card, Cards, Material, Point, Points, Text
-from inferlab.report.words import cell, dollars, figure, listed, load, named, percent, spaced, span
+from inferlab.report.words import cell, dollars, figure, load, percent, span
 
 
 def summary(material: Material) -> str:
@@ -55,7 +56,7 @@ def _choices(advice: Recommendation) -> Iterator[Card]:
 
 
 def _who(choice: Choice) -> str:
-    tied = f"; tied with {named(choice.tied_with)}" if choice.tied_with else ""
+    tied = f"; {choice.tie}" if choice.tie else ""
     spot = ", spot" if choice.spot else ""
     return f"[{choice.label}] at {load(choice.users, choice.rate)}{spot}{tied}"
 

@@ -1,7 +1,8 @@
 """A report before it has a format. All its text is plain, and each format escapes it."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, TypeVar
 
 from inferlab.core.comparison import Comparison, Subject
@@ -11,6 +12,8 @@ from inferlab.core.results import StageTime
 from inferlab.report.words import UNKNOWN, Lines, cell, one_line
 
 T = TypeVar("T")
+
+NARROWEST = 20  # characters: a column of fewer still needs room for its header
 
 Stages = Mapping[str, Sequence[StageTime]]  # of each deployment's install, by its id
 
@@ -73,6 +76,15 @@ class Table:
     headers: list[str]
     rows: list[list[Lines]]
     figures_from: int | None = 1  # the first column of figures; None if all are words
+    widths: Sequence[int] = ()  # in percent; equal if there are none
+
+    def fitted(self) -> "Table":
+        """With more room for the columns that hold more text, and enough for each."""
+        needs = [
+            math.sqrt(max(NARROWEST, *(len(line) for lines in column for line in lines)))
+            for column in zip(*self.rows, strict=True)
+        ]
+        return replace(self, widths=[round(100 * need / sum(needs)) for need in needs])
 
 
 @dataclass(frozen=True)

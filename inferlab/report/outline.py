@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from inferlab import __version__
 from inferlab.core.comparison import Difference, Subject
 from inferlab.core.nouns import Finding
+from inferlab.core.phrases import fact_words, listed, listed_facts, named, spaced
 from inferlab.core.results import Level
 from inferlab.report import answer, repeat, results, set_up
 from inferlab.report.document import Block, Document, Material, Point, Points, Text, tabulate
-from inferlab.report.words import Lines, cell, listed, named, sentence, spaced
+from inferlab.report.words import Lines, cell, sentence
 
 MOST_NAMED = 3
 _UNFINISHED = {"running": "was still running", "cancelled": "was cancelled", "failed": "failed"}
@@ -55,14 +56,14 @@ def _differences(material: Material) -> Iterator[Block]:
     if (comparison := material.comparison) is None:
         return
     differing = [each for each in comparison.differences if each.kind == "differs"]
-    unknown = [spaced(each.name) for each in comparison.differences if each.kind == "unknown"]
+    unknown = [each.name for each in comparison.differences if each.kind == "unknown"]
     further = {subject.label for subject in material.further}
     if differing:
         yield Text("Any of these may explain part of the result.")
         yield tabulate(
             differing,
             {
-                "What": lambda each: spaced(each.name),
+                "What": lambda each: fact_words(each.name),
                 "How": lambda each: _how(each, further),
                 "Why it matters": lambda each: _effect(each, further),
             },
@@ -71,7 +72,8 @@ def _differences(material: Material) -> Iterator[Block]:
     else:
         yield Text("The runs agree on everything that they all recorded.")
     if unknown:
-        yield Text(f"Not recorded by every run, so these may differ too: {listed(unknown)}.")
+        names = listed_facts(unknown, most=None)
+        yield Text(f"Not recorded by every run, so these may differ too: {names}.")
 
 
 def _how(difference: Difference, further: set[str]) -> Lines:

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from inferlab.core.comparison import METRICS, ComparedLevel, Comparison, Subject
+from inferlab.core.phrases import spaced
 from inferlab.core.platform import ScaleOut
 from inferlab.core.quality import Quality
 from inferlab.core.reports import CURVES
 from inferlab.core.results import Level
 from inferlab.report.document import Block, Charts, Material, Table, Text, as_lines, tabulate
-from inferlab.report.words import Lines, figure, load, percent, spaced, span, with_interval
+from inferlab.report.words import Lines, figure, load, percent, span, with_interval
 
 MOST_COLUMNS = 7
 TERMS = (
@@ -209,4 +210,4 @@ def _quality(evals: list[tuple[str, Quality]], comparison: Comparison | None) ->
                     "Why": lambda x: x.why,
                 },
                 figures_from=None,
-            )
+            ).fitted()

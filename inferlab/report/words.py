@@ -44,22 +44,9 @@ def cell(value: object) -> str:
     return UNKNOWN if value is None else one_line(str(value))
 
 
-def spaced(name: str) -> str:
-    return name.replace("_", " ")
-
-
 def load(users: int | None, rate: float | None, input_tokens: int | None = None) -> str:
     said = load_words(users, rate)
     return f"{said}, {input_tokens:,} tokens in" if input_tokens else said
-
-
-def listed(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
-
-
-def named(labels: Sequence[str]) -> str:
-    """A label holds commas, so in a sentence it stands in brackets. Documents set it in bold."""
-    return listed([f"[{label}]" for label in labels])
 
 
 def around_labels(text: str, labels: Sequence[str]) -> list[str]:

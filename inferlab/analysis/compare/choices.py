@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from inferlab.analysis.compare.ranking import LEAST_LEAD, Entry, apart, best_first, times_apart
 from inferlab.analysis.stats import tidy
-from inferlab.core.comparison import Choice, Subject
+from inferlab.core.comparison import Choice, Subject, load_words
 from inferlab.core.results import Level
 
 Point = tuple[Subject, Level]
@@ -43,6 +43,7 @@ def best(points: Sequence[Point], metric: str) -> Choice | None:
         if entry.subject is top.subject and (times_apart(entry.value, top.value) or 1) <= LEAST_LEAD
     ]
     level, instance = min(as_good, key=load_of), top.subject.run.instance
+    tied = [other for other in others if not apart(top, other)]
     return Choice(
         run=top.subject.id,
         label=top.subject.label,
@@ -54,8 +55,32 @@ def best(points: Sequence[Point], metric: str) -> Choice | None:
         usd_per_hour=instance.usd_per_hour,
         spot=instance.spot,
         usd_per_mtok=level.usd_per_mtok,
-        tied_with=[other.subject.label for other in others if not apart(top, other)],
+        tied_with=[other.subject.label for other in tied],
+        tie=_tie(top, tied) if tied else "",
     )
+
+
+def _tie(top: Entry, tied: Sequence[Entry]) -> str:
+    """Each run stands at its own best level, which need not be the chosen one's."""
+    rival, *more = tied
+    close = (times_apart(top.value, rival.value) or 1) <= LEAST_LEAD
+    figure = (cost_words if top.metric == "usd_per_mtok" else speed_words)(rival.value)
+    return (
+        f"too {'close' if close else 'noisy'} to tell from [{rival.subject.label}], which gave "
+        f"{figure}{with_load(rival.level)}{f', and from {len(more)} more' if more else ''}"
+    )
+
+
+def speed_words(tok_s: float) -> str:
+    return f"{tok_s:,.{0 if tok_s >= 100 else 1}f} tok/s"
+
+
+def cost_words(usd_per_mtok: float) -> str:
+    return f"${usd_per_mtok:,.{3 if 0 < usd_per_mtok < 0.1 else 2}f} a million"
+
+
+def with_load(at: Level | Choice) -> str:
+    return f" with {load_words(at.users, at.rate)}" if load_of(at) else ""
 
 
 def load_of(at: Level | Choice) -> float:

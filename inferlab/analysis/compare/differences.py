@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from inferlab.analysis.compare.facts import BESIDE, facts_of
-from inferlab.analysis.compare.matching import Row, where
+from inferlab.analysis.compare.facts import BESIDE, Facts, facts_of, side_by_side
+from inferlab.analysis.compare.matching import Row, match, where
 from inferlab.analysis.compare.weights import NONE, bits
+from inferlab.analysis.deployments import on_cpu
 from inferlab.analysis.stats import ratio
 from inferlab.core.comparison import Difference, Subject
 from inferlab.core.gpus import gpu_named
+from inferlab.core.phrases import MOST_NAMED, listed, listed_facts
 from inferlab.core.results import Level
 
 TOKENS_APART = 1.05
 FEW_TOKENS = 4
 ROUND_TRIPS_APART_MS = 5.0
-MOST_NAMED = 6
 # Where no run recorded one of these, nothing says that the comparison is fair.
 DECISIVE = ("precision", "slots", "drafter", "gpu")
 
@@ -43,6 +44,7 @@ _EFFECTS: dict[str, tuple[Merit | None, str]] = {
     "cuda_graphs": (lambda state: state != "off", "Without them, a token can take twice as long."),
     "gpu": (_bandwidth, "Speed for one user follows memory bandwidth."),
     "cpu": (None, "A CPU can change the winner on the same GPU."),
+    "vector_instructions": (None, "On a CPU, a build that lacks some is slower than it need be."),
     "market": (lambda name: name == "spot", "Spot costs less, and can be reclaimed."),
     "usd_per_hour": (_less, "It bears on cost alone."),
     "measured_by": (None, "Each program has its own prompts and timing."),
@@ -56,9 +58,16 @@ _EFFECTS: dict[str, tuple[Merit | None, str]] = {
 
 
 def differences(subjects: Sequence[Subject], rows: Sequence[Row]) -> list[Difference]:
-    """Those that are certain come first."""
-    found = [*_recorded(subjects, rows), *_tokens(rows), *_round_trips(subjects)]
-    return sorted(found, key=lambda difference: difference.kind == "unknown")
+    """Those that are certain come first: what ran, then what favours a run, then the rest."""
+    timed = [subject for subject in subjects if subject.result.levels]
+    found = [
+        *_recorded(subjects, rows),
+        *_unshared(timed),
+        *_tokens(timed, rows),
+        *_round_trips(subjects),
+    ]
+    what_ran = ("engine", "model")
+    return sorted(found, key=lambda d: (d.kind == "unknown", d.name not in what_ran, not d.favours))
 
 
 def certain(found: Sequence[Difference]) -> list[str]:
@@ -68,14 +77,8 @@ def certain(found: Sequence[Difference]) -> list[str]:
 def what_differs(found: Sequence[Difference]) -> str:
     names = certain(found)
     unsure = list(dict.fromkeys(each.name for each in found if each.name not in names))
-    said = f"The runs differ in {listed(names)}" if names else "No recorded fact differs"
-    return f"{said}; not all record {listed(unsure)}." if unsure else f"{said}."
-
-
-def listed(names: Sequence[str], most: int = MOST_NAMED) -> str:
-    if len(names) > most:
-        names = [*names[: most - 1], f"{len(names) - most + 1} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+    said = f"The runs differ in {listed_facts(names)}" if names else "No recorded fact differs"
+    return f"{said}; not all record {listed_facts(unsure)}." if unsure else f"{said}."
 
 
 def unknown_to_all(subjects: Sequence[Subject]) -> list[str]:
@@ -84,13 +87,7 @@ def unknown_to_all(subjects: Sequence[Subject]) -> list[str]:
 
 
 def _recorded(subjects: Sequence[Subject], rows: Sequence[Row]) -> Iterator[Difference]:
-    by_name: dict[str, dict[str, str | None]] = {}
-    for subject in subjects:
-        for name, value in facts_of(subject).items():
-            by_name.setdefault(name, {})[subject.label] = value
-    if by_name["weights"] == by_name["model"]:
-        del by_name["weights"]
-    for name, values in by_name.items():
+    for name, values in side_by_side(subjects).items():
         if len(distinct := set(values.values())) < 2:
             continue
         if len(distinct - {None}) < 2:
@@ -100,7 +97,35 @@ def _recorded(subjects: Sequence[Subject], rows: Sequence[Row]) -> Iterator[Diff
         merits = {label: merit(value) for label, value in values.items() if merit and value}
         if name == "slots" and (most := _most_users(rows)):  # a slot that is never used is no help
             merits = {label: min(slots or 0, most) for label, slots in merits.items()}
-        yield Difference(name=name, values=values, favours=_highest(merits), note=note)
+        favours = _fullest(subjects, values) if name == "vector_instructions" else _highest(merits)
+        yield Difference(name=name, values=values, favours=favours, note=note)
+
+
+def _fullest(subjects: Sequence[Subject], instructions: Facts) -> list[str]:
+    """The builds that use all that any other does. Beside a GPU they decide little."""
+    used = {
+        each.label: set(names.split())
+        for each in subjects
+        if (names := instructions[each.label])
+        and (observed := each.run.deployment.observed)
+        and on_cpu(observed)
+    }
+    every = set[str]().union(*used.values())
+    return _highest({label: own == every for label, own in used.items()})
+
+
+def _unshared(timed: Sequence[Subject]) -> Iterator[Difference]:
+    """Levels are matched on these, so they are a difference only where no value is common."""
+    rows = match(timed)
+    matched_on: tuple[tuple[str, Callable[[Row], str], str], ...] = (
+        ("input_tokens", lambda row: str(row.length or "its own"), "Shorter prompts start sooner."),
+        ("load", str, "Only equal loads are compared."),
+    )
+    for name, read, note in matched_on:
+        own = {s.label: [read(row) for row in rows if s.label in row.levels] for s in timed}
+        if own and not set[str].intersection(*map(set, own.values())):
+            values: Facts = {k: listed([*dict.fromkeys(v)], MOST_NAMED) for k, v in own.items()}
+            yield Difference(name=name, values=values, note=note)
 
 
 def _most_users(rows: Sequence[Row]) -> int | None:
@@ -120,22 +145,26 @@ def _mean_reply(level: Level) -> float | None:
     return ratio(level.output_tokens, level.requests - (level.failed or 0))
 
 
-def _tokens(rows: Sequence[Row]) -> Iterator[Difference]:
+def _tokens(timed: Sequence[Subject], rows: Sequence[Row]) -> Iterator[Difference]:
     """What was really sent and received, at the first level where it parts."""
     figures: tuple[tuple[str, Callable[[Level], float | None], int, str], ...] = (
         ("tokens_sent", lambda level: level.input_tokens, -1, "Shorter prompts start sooner."),
         ("tokens_received", _mean_reply, 1, "Longer replies raise throughput."),
     )
+    places = [(where(row, rows), row.levels) for row in rows]
+    if not rows:  # the lengths asked for are listed already, but few files give a reply's
+        places = [("each run's first level", {s.label: s.result.levels[0] for s in timed})]
+        figures = figures[1:]
     for name, read, sign, effect in figures:
-        for row in rows:
-            counts = {label: n for label, level in row.levels.items() if (n := read(level))}
+        for place, levels in places:
+            counts = {label: n for label, level in levels.items() if (n := read(level))}
             least, most = min(counts.values(), default=0), max(counts.values(), default=0)
             if most > TOKENS_APART * least and most - least > FEW_TOKENS:
                 yield Difference(
                     name=name,
                     values={label: f"{count:.0f}" for label, count in counts.items()},
                     favours=_highest({label: sign * round(n) for label, n in counts.items()}),
-                    note=f"Mean per request at {where(row, rows)}. {effect}",
+                    note=f"Mean per request at {place}. {effect}",
                 )
                 break
 

@@ -4,7 +4,7 @@ import hashlib
 import re
 import shlex
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 from urllib.parse import urlsplit
@@ -37,6 +37,23 @@ def facts_of(subject: Subject) -> Facts:
     """A fact that does not apply to this kind of run is absent."""
     asked = _questions(subject) if subject.is_eval else _workload(subject)
     return {name: _text(value) for name, value in (_setup(subject) | asked).items()}
+
+
+def side_by_side(subjects: Sequence[Subject]) -> dict[str, Facts]:
+    """Each fact's values, by label."""
+    by_name: dict[str, Facts] = {}
+    for subject in subjects:
+        for name, value in facts_of(subject).items():
+            by_name.setdefault(name, {})[subject.label] = value
+    if by_name["weights"] == by_name["model"]:
+        del by_name["weights"]
+    # A default that was never observed may be the very type that another engine reported. It is
+    # known to differ only from a setting that somebody chose.
+    for name in ("kv_dtype", "dtype"):
+        if not any(getattr(each.run.deployment.settings, name, None) for each in subjects):
+            values = by_name[name].items()
+            by_name[name] = {k: None if v in (DEFAULT, "auto") else v for k, v in values}
+    return by_name
 
 
 def same_setup(first: Subject, second: Subject) -> bool:

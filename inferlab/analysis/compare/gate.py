@@ -11,6 +11,7 @@ from inferlab.analysis.compare.significance import SIGNIFICANT
 from inferlab.analysis.compare.weights import NONE
 from inferlab.analysis.stats import ratio, tidy
 from inferlab.core.comparison import IMPORTED_NOTE, METRICS, Change, Difference, Gate, Subject
+from inferlab.core.phrases import listed_facts
 
 # Engine, version, weights and settings may differ: a gate is there to judge a change to them.
 MUST_MATCH = {
@@ -49,7 +50,8 @@ def gate(
             notes.append(IMPORTED_NOTE)
     worse = [change for change in changes if change.regressed]
     if worse:
-        said = f"{len(worse)} of {len(changes)} figures regressed, first at {worse[0].at}."
+        first = f"first at {worse[0].at}: {worse[0].why}"
+        said = f"{len(worse)} of {len(changes)} figures regressed, {first}."
     else:
         said = "" if obstacles else f"Nothing is more than {allowed * 100:g}% worse."
     if unmeasured:
@@ -83,7 +85,7 @@ class _Pair:
         if self.subject.is_eval != self.baseline.is_eval:
             return "one of it and its baseline is an eval, and the other is not"
         if blocking := [name for name in certain(self.differences) if name in self._must_match()]:
-            return f"it differs from its baseline in {', '.join(blocking)}"
+            return f"it differs from its baseline in {listed_facts(blocking)}"
         if self.subject.is_eval:
             then, score = self._scores()
             return None if then and score is not None else "there is no score to lose, or none now"
@@ -97,23 +99,20 @@ class _Pair:
         return None
 
     def changes(self, allowed: float, notes: list[str]) -> Iterator[Change]:
-        label = self.subject.label
         if self.subject.is_eval:
-            yield self._score_change(allowed, notes)
+            yield from self._of_eval(allowed, notes)
             return
-        lower = METRICS[self.metric].lower_is_better
+        label = self.subject.label
         for row in self.rows:
             before, now = row.levels[self.baseline.label], row.levels[label]
             old, new = getattr(before, self.metric), getattr(now, self.metric)
-            change = _change(label, where(row, self.rows), old, new, allowed, lower)
-            if failed_share(now) > failed_share(before) + MOST_FAILED:
-                change.regressed = True
-                notes.append(f"[{label}] at {change.at}: {now.failed} of {now.requests} failed.")
-            elif change.regressed and not apart(
+            change = _change(label, self.metric, where(row, self.rows), old, new, allowed)
+            yield change
+            yield from _failures(change, failed_share(before), now.failed or 0, now.requests)
+            if change.regressed and not apart(
                 Entry(self.baseline, before, self.metric), Entry(self.subject, now, self.metric)
             ):
                 notes.append(f"[{label}] at {change.at}: this may be noise. Use more repeats.")
-            yield change
 
     def _must_match(self) -> set[str]:
         facts = [facts_of(each) for each in (self.subject, self.baseline)]
@@ -126,19 +125,19 @@ class _Pair:
             names.add("tokens_received")
         return names
 
-    def _score_change(self, allowed: float, notes: list[str]) -> Change:
-        label = self.subject.label
-        change = _change(label, "the eval's score", *self._scores(), allowed, lower=False)
-        before, now = self.baseline.result.quality, self.subject.result.quality
+    def _of_eval(self, allowed: float, notes: list[str]) -> Iterator[Change]:
+        label, before, now = (
+            self.subject.label,
+            self.baseline.result.quality,
+            self.subject.result.quality,
+        )
         assert before and now
+        change = _change(label, "score", now.suite, before.score, now.score, allowed)
+        yield change
+        yield from _failures(change, before.errored / before.questions, now.errored, now.questions)
         pair = paired(self.baseline, self.subject)
-        # Questions that failed are in no score, so losing the hard ones would look like a gain.
-        if now.errored - before.errored > MOST_FAILED * now.questions:
-            change.regressed = True
-            notes.append(f"[{label}]: {now.errored} of {now.questions} requests failed.")
-        elif change.regressed and pair and pair.p_value > SIGNIFICANT:
+        if change.regressed and pair and pair.p_value > SIGNIFICANT:
             notes.append(f"[{label}]: this may be chance (p = {pair.p_value:.2g}).")
-        return change
 
     def _scores(self) -> tuple[float | None, float | None]:
         before, now = self.baseline.result.quality, self.subject.result.quality
@@ -146,11 +145,34 @@ class _Pair:
 
 
 def _change(
-    label: str, at: str, before: float | None, now: float | None, allowed: float, lower: bool
+    label: str, metric: str, at: str, before: float | None, now: float | None, allowed: float
 ) -> Change:
+    words, lower = METRICS.get(metric, ("the score", False))
     share = ratio(now, before)
     worse_by = None if share is None else tidy(share - 1 if lower else 1 - share)
     regressed = worse_by is not None and worse_by > allowed
     return Change(
-        label=label, at=at, baseline=before, value=now, worse_by=worse_by, regressed=regressed
+        label=label,
+        metric=metric,
+        at=at,
+        baseline=before,
+        value=now,
+        worse_by=worse_by,
+        regressed=regressed,
+        why=f"{words} is {worse_by:.1%} worse" if regressed else "",
     )
+
+
+def _failures(beside: Change, share_before: float, failed: int, sent: int) -> Iterator[Change]:
+    """Failed requests are in no speed or score, so losing the hard ones would look like a gain."""
+    if (share := ratio(failed, sent) or 0) > share_before + MOST_FAILED:
+        yield Change(
+            label=beside.label,
+            metric="failed",
+            at=beside.at,
+            baseline=tidy(share_before),
+            value=tidy(share),
+            worse_by=None,
+            regressed=True,
+            why=f"{failed} of {sent} requests failed",
+        )

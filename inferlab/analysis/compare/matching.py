@@ -1,6 +1,7 @@
 """Which levels of different runs are the same level."""
 
 import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -10,6 +11,8 @@ from inferlab.core.results import Level
 # Another program counts prompts without the chat template, so its lengths only come near ours.
 NEAR_SHARE = 0.1
 NEAR_TOKENS = 32
+
+Sizes = tuple[float, ...]  # of a level's prompts: as sent, then as asked for, where each is known
 
 
 @dataclass
@@ -32,13 +35,11 @@ class Row:
 
 def match(subjects: Sequence[Subject]) -> list[Row]:
     """Ascending, by length and then by load."""
-    lengths: list[int] = []
+    theirs = _foreign_lengths(subjects)
     rows: dict[tuple[int | None, float | None, int | None, int | None], Row] = {}
     for subject in sorted(subjects, key=_is_foreign):
         for level in subject.result.levels:
-            length = _length(subject, level, lengths)
-            if length and length not in lengths:
-                lengths.append(length)
+            length = theirs.get(_sizes(level)) if _is_foreign(subject) else level.input_tokens_asked
             unpaced = _is_foreign(subject) and not (level.users or level.rate)
             key = (level.users, level.rate, length, level.requests if unpaced else None)
             rows.setdefault(key, Row(*key)).levels.setdefault(subject.label, level)
@@ -71,11 +72,41 @@ def _is_foreign(subject: Subject) -> bool:
     return "prompts_file" not in subject.run.workload
 
 
-def _length(subject: Subject, level: Level, lengths: Sequence[int]) -> int | None:
-    if not _is_foreign(subject):
-        return level.input_tokens_asked
-    if not (length := level.input_tokens_asked or level.input_tokens):
-        return None
-    nearest = min(lengths, key=lambda each: abs(each - length), default=0)
-    near = nearest and math.isclose(nearest, length, rel_tol=NEAR_SHARE, abs_tol=NEAR_TOKENS)
-    return nearest if near else round(length)
+def _sizes(level: Level) -> Sizes:
+    return tuple(filter(None, [level.input_tokens, level.input_tokens_asked]))
+
+
+def _foreign_lengths(subjects: Sequence[Subject]) -> dict[Sizes, int]:
+    """The length under which each of other programs' levels is filed: one of ours where that is
+    near, or else one for all that are near each other. The order of the runs has no say."""
+    levels = [(_is_foreign(each), level) for each in subjects for level in each.result.levels]
+    ours = sorted({x.input_tokens_asked or 0 for foreign, x in levels if not foreign} - {0})
+    theirs = sorted({_sizes(level) for foreign, level in levels if foreign} - {()})
+    lengths: dict[Sizes, int] = {}
+    for family in _families(theirs):
+        own = {sizes: _nearest(ours, sizes) for sizes in family}
+        middle = round(statistics.median(sizes[0] for sizes in family))
+        common = min(filter(None, own.values()), key=lambda n: abs(n - middle), default=middle)
+        lengths |= {sizes: length or common for sizes, length in own.items()}
+    return lengths
+
+
+def _families(found: Sequence[Sizes]) -> list[list[Sizes]]:
+    """Two that are near share a family, so naming a third run never parts them."""
+    families: list[list[Sizes]] = []
+    for sizes in found:
+        kin = [family for family in families if any(_near(sizes, other) for other in family)]
+        families = [family for family in families if family not in kin]
+        families.append([*(other for family in kin for other in family), sizes])
+    return families
+
+
+def _nearest(lengths: Sequence[int], sizes: Sizes) -> int | None:
+    near = (length for length in lengths if _near((length,), sizes))
+    return min(near, key=lambda length: abs(length - sizes[-1]), default=None)
+
+
+def _near(first: Sizes, second: Sizes) -> bool:
+    return any(
+        math.isclose(a, b, rel_tol=NEAR_SHARE, abs_tol=NEAR_TOKENS) for a in first for b in second
+    )

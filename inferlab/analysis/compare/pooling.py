@@ -1,7 +1,8 @@
 """A run's repeats; and runs of one set-up and workload, taken together."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 from inferlab.analysis.compare.facts import same_setup
@@ -9,6 +10,7 @@ from inferlab.analysis.levels import Sample, saturation_users, summarise, usd_pe
 from inferlab.analysis.stats import interval, mean, ratio, tidy
 from inferlab.core.comparison import METRICS, Place, Subject
 from inferlab.core.nouns import one_of_each
+from inferlab.core.phrases import listed_facts, named
 from inferlab.core.results import Level
 
 _COUNTS = ("requests", "failed", "output_tokens", "platform_429", "resent", "cancelled")
@@ -38,13 +40,30 @@ def pooled(subjects: Sequence[Subject]) -> list[Subject]:
     return [_together(group) if group[1:] else group[0] for group in groups]
 
 
+def left_apart(subjects: Sequence[Subject]) -> Iterator[str]:
+    """After pooling: why runs of one set-up are still apart, or that there were none."""
+    by_cause: dict[str, list[str]] = {}
+    for first, second in combinations([each for each in subjects if not each.is_eval], 2):
+        if same_setup(first, second):
+            by_cause.setdefault(_obstacle(first, second), []).extend([first.label, second.label])
+    for cause, labels in by_cause.items():
+        yield f"{named(list(dict.fromkeys(labels)), 3)} are not pooled: {cause}."
+    if not by_cause and not any(each.pooled for each in subjects):
+        yield "Nothing is pooled: no two sweeps have the same engine, model, settings and machine."
+
+
 def _same(first: Subject, second: Subject) -> bool:
-    return (
-        all(each.run.kind == "sweep" and each.result.state == "done" for each in (first, second))
-        and first.run.workload == second.run.workload
-        and first.prompts_sha256 == second.prompts_sha256
-        and same_setup(first, second)
-    )
+    return same_setup(first, second) and not _obstacle(first, second)
+
+
+def _obstacle(first: Subject, second: Subject) -> str:
+    if not all(
+        each.run.kind == "sweep" and each.result.state == "done" for each in (first, second)
+    ):
+        return "only finished sweeps that were measured here can be"
+    one, other = (s.run.workload | {"prompts_sha256": s.prompts_sha256} for s in (first, second))
+    names = [name for name in one | other if one.get(name) != other.get(name)]
+    return f"they differ in {listed_facts(names)}" if names else ""
 
 
 def _together(group: Sequence[Subject]) -> Subject:

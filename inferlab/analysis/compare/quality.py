@@ -7,12 +7,14 @@ from inferlab.analysis.compare.significance import holm, mcnemar
 from inferlab.analysis.stats import tidy
 from inferlab.core.comparison import PairedScores, QualityComparison, Score, Subject
 
+IMPORTED_EVAL = "An imported eval has its score and not its answers"
+
 
 def compare_quality(subjects: Sequence[Subject]) -> QualityComparison | None:
     scores = [
-        Score(label=s.label, suite=q.suite, questions=q.questions, correct=q.correct, score=q.score)
-        for s in subjects
-        if (q := s.result.quality)
+        Score.model_validate({"label": subject.label, **dict(quality)})
+        for subject in subjects
+        if (quality := subject.result.quality)
     ]
     if not scores:
         return None
@@ -22,9 +24,12 @@ def compare_quality(subjects: Sequence[Subject]) -> QualityComparison | None:
     for pair in pairs[: holm([pair.p_value for pair in pairs])]:
         first_ahead = pair.only_first_correct > pair.only_second_correct
         pair.better = pair.first if first_ahead else pair.second
-    said = _summary(scores, pairs)
-    if scores[1:] and any(each.is_eval and each.run.kind == "imported" for each in subjects):
-        said += " An imported eval has its score and not its answers, so it is in no pair."
+    imported = sum(each.is_eval and each.run.kind == "imported" for each in subjects)
+    if imported and len(scores) - imported < 2 <= len(scores):
+        said = f"{IMPORTED_EVAL}, so the scores cannot be tested against each other."
+    else:
+        said = _summary(scores, pairs)
+        said += f" {IMPORTED_EVAL}, so it is in no pair." if imported and scores[1:] else ""
     return QualityComparison(scores=scores, pairs=pairs, summary=said)
 
 

@@ -9,10 +9,13 @@ from inferlab.analysis.compare.choices import (
     best,
     cheapest_per_hour,
     cheapest_per_token,
+    cost_words,
     in_market,
     load_of,
+    speed_words,
+    with_load,
 )
-from inferlab.analysis.compare.differences import certain, listed
+from inferlab.analysis.compare.differences import certain
 from inferlab.analysis.compare.facts import same_setup
 from inferlab.analysis.compare.matching import Row
 from inferlab.analysis.compare.quality import describe
@@ -23,14 +26,15 @@ from inferlab.core.comparison import (
     QualityComparison,
     Recommendation,
     Subject,
-    load_words,
 )
+from inferlab.core.phrases import listed, named, spaced
 
 _TO_EVEN_OUT = {
     "slots": "Giving each the same slots could change the order under load.",
     "precision": "The same precision for each could change the order for one user.",
     "drafter": "Drafting in all or in none could change the order for one user.",
     "cuda_graphs": "CUDA graphs in each could change the order.",
+    "vector_instructions": "Builds made for this CPU could change the order.",
     "tokens_received": "Replies of one length could change the order.",
 }
 
@@ -75,7 +79,7 @@ def recommend(
         *_with_the_price(advice, within),
     ]
     if len(lengths) > 1:
-        prompts = f"prompts of {length} tokens" if length else "your own prompts"
+        prompts = _prompts(measured) if length else "your own prompts"
         advice.would_change.append(f"This holds for {prompts}. Other lengths may differ.")
     advice.warnings = list(dict.fromkeys(_warnings(advice, by_label, measured, quality)))
     if "model" in certain(differences):
@@ -88,44 +92,48 @@ def _summary(advice: Recommendation, targets: LatencyTargets, any_sound: bool) -
         return "No level has a throughput with under 1% of its requests failed."
     said = []
     if one := advice.one_user:
-        said.append(f"For one user: {_who(one)}, at {_speed(one)}.")
+        said.append(f"For one user: {_pick(one, _speed(one))}.")
     scope = " within the latency targets" if targets else ""
     if cheap := advice.cheapest_per_token:
-        said.append(f"Cheapest per token{scope}: {_who(cheap)}, at {_cost(cheap)}{_at(cheap)}.")
+        said.append(f"Cheapest per token{scope}: {_pick(cheap, _cost(cheap) + with_load(cheap))}.")
         for market, other in (
             ("All on demand", advice.cheapest_per_token_on_demand),
             ("All on spot", advice.cheapest_per_token_spot),
         ):
             if other and (other.label, other.spot) != (cheap.label, cheap.spot):
-                said.append(f"{market}: {_who(other)}, at {_cost(other, market=False)}.")
+                said.append(f"{market}: {_pick(other, _cost(other, market=False))}.")
         hourly = advice.cheapest_per_hour
         if hourly and hourly.usd_per_hour != cheap.usd_per_hour:
             price = f"${hourly.usd_per_hour:g}{' on spot' * hourly.spot}"
-            said.append(f"Cheapest per hour: {_who(hourly)}, at {price}.")
+            said.append(f"Cheapest per hour: {_pick(hourly, price)}.")
     elif most := advice.most_throughput:
-        said.append(f"Most throughput{scope}: {_who(most)}, at {_speed(most)}{_at(most)}.")
+        said.append(f"Most throughput{scope}: {_pick(most, _speed(most) + with_load(most))}.")
     else:
         said.append("No level met the latency targets at the 95th percentile.")
     return " ".join(said)
 
 
-def _who(choice: Choice) -> str:
-    tie = f" (tied with {len(choice.tied_with)} more)" if choice.tied_with else ""
-    return f"[{choice.label}]{tie}"
+def _pick(choice: Choice, figure: str) -> str:
+    return f"[{choice.label}], at {figure}{_tie(choice)}"
+
+
+def _tie(choice: Choice) -> str:
+    return f" ({choice.tie})" if choice.tie else ""
 
 
 def _speed(choice: Choice) -> str:
-    tok_s = choice.output_tok_s or 0
-    return f"{tok_s:,.{0 if tok_s >= 100 else 1}f} tok/s"
+    return speed_words(choice.output_tok_s or 0)
 
 
 def _cost(choice: Choice, market: bool = True) -> str:
-    usd = choice.usd_per_mtok or 0
-    return f"${usd:,.{3 if 0 < usd < 0.1 else 2}f} a million{' on spot' * (choice.spot and market)}"
+    return cost_words(choice.usd_per_mtok or 0) + " on spot" * (choice.spot and market)
 
 
-def _at(choice: Choice) -> str:
-    return f" with {load_words(choice.users, choice.rate)}" if load_of(choice) else ""
+def _prompts(measured: Sequence[Point]) -> str:
+    """As they were sent: another program's are often not of the length that it was asked for."""
+    sent = [round(x.input_tokens or x.input_tokens_asked or 0) for _, x in measured]
+    ends = dict.fromkeys(map(str, (min(sent), max(sent))))
+    return f"prompts of {' to '.join(ends)} tokens"
 
 
 def _for_many(points: Sequence[Point]) -> Choice | None:
@@ -139,7 +147,7 @@ def _with_the_load(advice: Recommendation, within: Sequence[Point]) -> Iterator[
     for load in sorted((each for each in own if each < load_of(busy)), reverse=True):
         other = _for_many([point for point in within if load_of(point[1]) == load])
         if other and busy.label not in (other.label, *other.tied_with):
-            yield f"A lighter load: {_who(other)} does better{_at(other)}."
+            yield f"A lighter load: [{other.label}] does better{with_load(other)}{_tie(other)}."
             break
     if advice.cheapest_per_token and advice.cheapest_per_token.usd_per_mtok:
         yield "Cost per token assumes that load all the time: idle hours bill too."
@@ -153,13 +161,13 @@ def _with_the_targets(
     busy = advice.cheapest_per_token or advice.most_throughput
     if busy is None or (busy.label, load_of(busy)) != (free.label, load_of(free)):
         gain = _cost(free) if free.usd_per_mtok else _speed(free)
-        yield f"Looser latency targets: {_who(free)} gives {gain}{_at(free)}."
+        yield f"Looser latency targets: [{free.label}] gives {gain}{with_load(free)}{_tie(free)}."
     elif load_of(busy) == max(load_of(level) for s, level in sound if s.label == busy.label) > 0:
         yield f"[{busy.label}] was best at its highest load. A higher one may be better still."
     if not targets and free.ttft_p95_ms:
         yield (
-            f"No latency target was given, and p95 TTFT{_at(free)} is {free.ttft_p95_ms:,.0f} ms. "
-            "Set max_ttft_ms or max_tpot_ms."
+            f"No latency target was given, and p95 TTFT{with_load(free)} is "
+            f"{free.ttft_p95_ms:,.0f} ms. One for TTFT or TPOT could change the choice."
         )
     if names := _labels([point for point in sound if targets.met_by(point[1]) is None]):
         yield f"With no p95 to hold against the targets, these were passed over: {names}."
@@ -179,8 +187,7 @@ def _with_the_price(advice: Recommendation, within: Sequence[Point]) -> Iterator
 
 
 def _labels(points: Sequence[Point]) -> str:
-    names = list(dict.fromkeys(f"[{subject.label}]" for subject, _ in points))
-    return listed(names, 3) if names else ""
+    return named(list(dict.fromkeys(subject.label for subject, _ in points)), 3)
 
 
 def _warnings(
@@ -202,5 +209,8 @@ def _warnings(
     for choice in choices:
         for subject, level in measured:
             here = (subject.label, load_of(level)) == (choice.label, load_of(choice))
-            if here and level.doubts:
-                yield f"[{choice.label}]{_at(choice)} has findings: {', '.join(level.doubts)}."
+            # That a run is imported is in the comparison's own summary.
+            doubts = [spaced(code) for code in level.doubts if code != "imported"]
+            if here and doubts:
+                point = f"[{choice.label}]{with_load(choice)}"
+                yield f"Findings put {point} in doubt: {listed(doubts)}."

@@ -2,12 +2,13 @@
 
 import statistics
 from collections.abc import Iterator, Sequence
-from itertools import groupby, pairwise
+from itertools import pairwise
 
 from inferlab.analysis.compare.choices import LatencyTargets
-from inferlab.analysis.compare.differences import differences, listed, unknown_to_all, what_differs
+from inferlab.analysis.compare.differences import differences, unknown_to_all
 from inferlab.analysis.compare.groups import groups
-from inferlab.analysis.compare.matching import Row, common_to_all, match, shared, where
+from inferlab.analysis.compare.headline import headline
+from inferlab.analysis.compare.matching import Row, common_to_all, match, shared
 from inferlab.analysis.compare.quality import compare_quality
 from inferlab.analysis.compare.ranking import LEAST_LEAD_UNREPEATED, entries, judge
 from inferlab.analysis.compare.recommendation import recommend
@@ -22,6 +23,7 @@ from inferlab.core.comparison import (
     Subject,
 )
 from inferlab.core.nouns import Finding
+from inferlab.core.phrases import MOST_NAMED, listed, listed_facts, named
 
 
 def compare(
@@ -38,12 +40,7 @@ def compare(
     found = differences(subjects, rows)
     levels = [_level(timed, row, rows, metric, baseline) for row in rows]
     quality = compare_quality(subjects)
-    said = [
-        what_differs(found) if subjects[1:] else "One run alone has nothing to be compared with.",
-        _who_won(timed, rows, levels, metric) if timed[1:] else _too_few(subjects),
-        _caveat(subjects),
-        quality.summary if quality else "",
-    ]
+    said = [*headline(subjects, found, rows, levels, metric), quality.summary if quality else ""]
     return Comparison(
         summary=" ".join(filter(None, said)),
         differences=found,
@@ -112,57 +109,16 @@ def _lead_changes(levels: Sequence[ComparedLevel]) -> Iterator[ComparedLevel]:
             yield level
 
 
-def _who_won(
-    subjects: Sequence[Subject], rows: Sequence[Row], levels: Sequence[ComparedLevel], metric: str
-) -> str:
-    words = METRICS[metric].words
-    if not rows:
-        return "They have no level in common, so none wins."
-    decided = [(level, row) for level, row in zip(levels, rows, strict=True) if level.winner]
-    if all(len(entries(subjects, row, metric)) < 2 for row in rows) and not decided:
-        return f"No level has {metric} for two runs, so none wins."
-    if not decided:
-        return f"On {words}, no level has a clear winner."
-    names = {subject.id: subject.label for subject in subjects}
-    reigns = [list(each) for _, each in groupby(decided, key=lambda pair: pair[0].winner)]
-    said = []
-    for reign in reigns if len(reigns) <= 3 else (reigns[0], reigns[-1]):
-        (_, first), (level, last) = reign[0], reign[-1]
-        lead = f" by {level.ratio:.{1 if level.ratio >= 1.5 else 2}f}x" if level.ratio else ""
-        since = f" from {where(first, rows)}," if first is not last else ""
-        said.append(f"[{names[level.winner or '']}] leads{since}{lead} at {where(last, rows)}")
-    if len(reigns) > 3:
-        said.append(f"the lead changes {len(reigns) - 1} times")
-    if open_levels := len(levels) - len(decided):
-        said.append(f"no clear winner at {open_levels} of {len(levels)} levels")
-    return f"On {words}, {'; '.join(said)}."
-
-
-def _too_few(subjects: Sequence[Subject]) -> str:
-    sweeps = [subject for subject in subjects if not subject.is_eval]
-    return "Fewer than two have a finished level, so none wins." if sweeps[1:] else ""
-
-
-def _caveat(subjects: Sequence[Subject]) -> str:
-    """In the summary, which no trimming shortens."""
-    counts = {
-        "imported": sum(each.run.kind == "imported" for each in subjects),
-        "unfinished": sum(each.result.state != "done" for each in subjects),
-    }
-    said = [f"{n} {'is' if n == 1 else 'are'} {how}" for how, n in counts.items() if n]
-    return f"Of the runs, {listed(said)}." if said else ""
-
-
 def _about_runs(subjects: Sequence[Subject]) -> Iterator[str]:
     for state in ("running", "cancelled", "failed"):
-        if names := [f"[{each.label}]" for each in subjects if each.result.state == state]:
-            yield f"Unfinished ({state}), so compared as far as measured: {listed(names, 3)}."
+        if names := [each.label for each in subjects if each.result.state == state]:
+            yield f"Unfinished ({state}), so compared as far as measured: {named(names, 3)}."
     if any(subject.run.kind == "imported" for subject in subjects):
         yield IMPORTED_NOTE
     if any(subject.pooled for subject in subjects):
         yield "Where runs are pooled, each counts once, and intervals are across the runs."
     if subjects[1:] and (names := unknown_to_all(subjects)):
-        yield f"No run records {listed(names)}, so the runs may differ there too."
+        yield f"No run records {listed_facts(names)}, so the runs may differ there too."
 
 
 def _about_levels(
@@ -175,8 +131,10 @@ def _about_levels(
     alone = [each for each in subjects if not any(each.label in row.levels for row in rows)]
     for subject in alone[:3]:
         own = [row for row in every_row if subject.label in row.levels]
-        loads = listed(list(dict.fromkeys(map(str, own))))
-        lengths = listed(list(dict.fromkeys(str(row.length or "its own") for row in own)))
+        loads = listed(list(dict.fromkeys(map(str, own))), MOST_NAMED)
+        lengths = listed(
+            list(dict.fromkeys(str(row.length or "its own") for row in own)), MOST_NAMED
+        )
         yield f"[{subject.label}] shares no level. It has {loads}, with {lengths} input tokens."
     if rows and (unmatched := len(every_row) - len(rows)):
         yield f"Levels that only one run measured are left out: {unmatched}."

@@ -10,9 +10,9 @@ from inferlab.analysis.imports.reading import (
     measured,
     moment,
     number,
-    per,
     text,
 )
+from inferlab.analysis.stats import ratio
 
 UNITS_MS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "sec": 1e3}
 
@@ -59,8 +59,8 @@ def _read(found: Found) -> list[Reading]:
             tpot_p50_ms=ms("inter_token_latency", "p50"),
             tpot_p95_ms=ms("inter_token_latency", "p95"),
             chunk_gap_p50_ms=ms("inter_chunk_latency", "p50"),
-            response_time_s=per(ms("request_latency", "avg"), 1000),
-            wall_s=per(ms("benchmark_duration", "avg"), 1000),
+            response_time_s=ratio(ms("request_latency", "avg"), 1000),
+            wall_s=ratio(ms("benchmark_duration", "avg"), 1000),
         )
     ]
 

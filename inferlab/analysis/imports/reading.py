@@ -101,10 +101,6 @@ def text(found: Any, *path: str | int) -> str | None:
     return scrubbed(value.strip())[:MAX_NAME_CHARS] or None if isinstance(value, str) else None
 
 
-def per(total: float | None, parts: float | None) -> float | None:
-    return total / parts if total is not None and parts else None
-
-
 def moment(stamp: str | None) -> float | None:
     """A time without a zone is taken as UTC, so that it reads the same on every machine."""
     try:

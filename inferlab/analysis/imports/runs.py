@@ -1,6 +1,7 @@
 """Makes runs of what the readers found: one for each series, with a level for each load."""
 
 import hashlib
+import math
 import re
 from collections.abc import Iterable
 from dataclasses import asdict, astuple
@@ -8,9 +9,9 @@ from datetime import UTC, datetime
 from typing import Any
 
 from inferlab.analysis.imports import aiperf, guidellm, sglang, vllm
-from inferlab.analysis.imports.reading import Program, Reading, Series, per
+from inferlab.analysis.imports.reading import Program, Reading, Series
 from inferlab.analysis.levels import usd_per_mtok
-from inferlab.analysis.stats import tidy
+from inferlab.analysis.stats import ratio, tidy
 from inferlab.core.nouns import Address, Deployment, Finding, Instance, Observed, Run, as_time
 from inferlab.core.results import Level, Method, RunResult
 
@@ -104,9 +105,28 @@ def adopted(run: Run, result: RunResult, name: str) -> Pair:
     run.instance.id = f"{IMPORTED}-{run.instance.id.removeprefix(f'{IMPORTED}-')}"
     run.kind = result.kind = "imported"
     result.run, result.progress = run.id, None
+    _follow_facts(run, result)
     if result.state == "running":  # it will never get any further
         result.state, result.error = "cancelled", "It was exported before it had finished."
     return run, result
+
+
+def _follow_facts(run: Run, result: RunResult) -> None:
+    """A result repeats some of its run's facts, which somebody may have corrected in the file."""
+    deployment, price = run.deployment, run.instance.usd_per_hour
+    result.engine, result.model = deployment.engine, deployment.model
+    result.observed = deployment.observed
+    for level in result.levels:
+        cost = usd_per_mtok(price, level.output_tok_s)
+        # A service's cost also rests on how many copies ran, and so is left as it was measured.
+        by_the_hour = cost is not None and level.platform is None
+        if by_the_hour and not math.isclose(cost or 0, level.usd_per_mtok or 0, rel_tol=0.01):
+            _price(level, price)
+
+
+def _price(level: Level, usd_per_hour: float | None) -> None:
+    level.usd_per_mtok = tidy(usd_per_mtok(usd_per_hour, level.output_tok_s))
+    level.tok_s_per_usd_hour = tidy(ratio(level.output_tok_s, usd_per_hour))
 
 
 def complete(run: Run, result: RunResult, engine: str | None, usd_per_hour: float | None) -> None:
@@ -116,8 +136,7 @@ def complete(run: Run, result: RunResult, engine: str | None, usd_per_hour: floa
     if usd_per_hour is not None:
         run.instance.usd_per_hour = usd_per_hour
         for level in result.levels:
-            level.usd_per_mtok = tidy(usd_per_mtok(usd_per_hour, level.output_tok_s))
-            level.tok_s_per_usd_hour = tidy(per(level.output_tok_s, usd_per_hour))
+            _price(level, usd_per_hour)
 
 
 def content_of(run_id: str) -> str:
@@ -142,7 +161,7 @@ def _alike(one: Reading, other: Reading) -> bool:
         return True
     lengths = [
         (one.input_tokens, other.input_tokens),
-        (per(one.output_tokens, one.succeeded), per(other.output_tokens, other.succeeded)),
+        (ratio(one.output_tokens, one.succeeded), ratio(other.output_tokens, other.succeeded)),
     ]
     return all(abs(a - b) <= SAME_LENGTH * max(a, b) for a, b in lengths if a and b)
 
@@ -189,7 +208,7 @@ def _level(reading: Reading) -> Level:
         failed=reading.failed,
         output_tokens=reading.output_tokens or 0,  # unsaid only where none succeeded
         steady_tok_s=None,
-        user_tok_s=tidy(per(1000, reading.tpot_p50_ms)),
+        user_tok_s=tidy(ratio(1000, reading.tpot_p50_ms)),
         usd_per_mtok=None,
         doubts=[IMPORTED],
         **figures,

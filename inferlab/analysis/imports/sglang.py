@@ -1,16 +1,9 @@
 """SGLang's `bench_serving`, which appends a line for each result."""
 
-from inferlab.analysis.imports.reading import (
-    Found,
-    Program,
-    Reading,
-    Series,
-    count,
-    measured,
-    number,
-    per,
-    text,
-)
+from dataclasses import replace
+
+from inferlab.analysis.imports import bench_serving
+from inferlab.analysis.imports.reading import Found, Program, Reading, Series, count, number, text
 
 # The server's description also holds its API key, so only these are taken.
 SERVER_SETTINGS = (
@@ -25,46 +18,28 @@ SERVER_SETTINGS = (
 
 
 def _read(found: Found) -> list[Reading]:
-    server, succeeded = found.get("server_info"), count(found, "completed")
+    server = found.get("server_info")
     backend, dataset = text(found, "backend"), text(found, "dataset_name")
     random = (dataset or "").startswith("random")  # the lengths are written even when unused
     shortest = number(found, "random_range_ratio")
     if random and shortest is not None and shortest < 1:
         dataset = f"{dataset}, {shortest:.0%} to 100% of the lengths asked"
     settings = {name: text(server, name) or count(server, name) for name in SERVER_SETTINGS}
-    return [
-        Reading(
-            Series(
-                model=text(server, "model_path"),
-                engine=backend and backend.split("-")[0].lower(),  # sglang-oai, vllm-chat
-                engine_version=text(server, "version"),
-                slots=count(server, "max_running_requests"),
-                context=count(server, "context_length"),
-                server=tuple((name, str(value)) for name, value in settings.items() if value),
-                api=backend,
-                label=text(found, "tag"),
-                dataset=dataset,
-                output_tokens=count(
-                    found, "random_output_len" if random else "sharegpt_output_len"
-                ),
-            ),
-            users=count(found, "max_concurrency"),
-            rate=measured(found, "request_rate"),
-            input_tokens_asked=count(found, "random_input_len") if random else None,
-            succeeded=succeeded,
-            input_tokens=per(count(found, "total_input_tokens"), succeeded),
-            output_tokens=count(found, "total_output_tokens"),
-            output_tok_s=number(found, "output_throughput"),
-            ttft_p50_ms=measured(found, "median_ttft_ms"),
-            ttft_p95_ms=measured(found, "p95_ttft_ms"),
-            ttft_p99_ms=measured(found, "p99_ttft_ms"),
-            tpot_p50_ms=measured(found, "median_tpot_ms"),
-            tpot_p95_ms=measured(found, "p95_tpot_ms"),
-            chunk_gap_p50_ms=measured(found, "median_itl_ms"),
-            response_time_s=per(measured(found, "mean_e2e_latency_ms"), 1000),
-            wall_s=measured(found, "duration"),
-        )
-    ]
+    series = Series(
+        model=text(server, "model_path"),
+        engine=backend and backend.split("-")[0].lower(),  # sglang-oai, vllm-chat
+        engine_version=text(server, "version"),
+        slots=count(server, "max_running_requests"),
+        context=count(server, "context_length"),
+        server=tuple((name, str(value)) for name, value in settings.items() if value),
+        api=backend,
+        label=text(found, "tag"),
+        dataset=dataset,
+        output_tokens=count(found, "random_output_len" if random else "sharegpt_output_len"),
+    )
+    reading = bench_serving.reading(found, series, "mean_e2e_latency_ms")
+    asked = count(found, "random_input_len") if random else None
+    return [replace(reading, input_tokens_asked=asked)]
 
 
 PROGRAM = Program(

@@ -1,0 +1,26 @@
+"""The fields that vLLM's and SGLang's results share: one script was forked from the other."""
+
+from inferlab.analysis.imports.reading import Found, Reading, Series, count, measured, number
+from inferlab.analysis.stats import ratio
+
+
+def reading(found: Found, series: Series, response_time: str) -> Reading:
+    """`response_time` is the key of its mean, in milliseconds."""
+    succeeded = count(found, "completed")
+    return Reading(
+        series,
+        users=count(found, "max_concurrency"),
+        rate=measured(found, "request_rate"),
+        succeeded=succeeded,
+        input_tokens=ratio(count(found, "total_input_tokens"), succeeded),
+        output_tokens=count(found, "total_output_tokens"),
+        output_tok_s=number(found, "output_throughput"),
+        ttft_p50_ms=measured(found, "median_ttft_ms"),
+        ttft_p95_ms=measured(found, "p95_ttft_ms"),
+        ttft_p99_ms=measured(found, "p99_ttft_ms"),
+        tpot_p50_ms=measured(found, "median_tpot_ms"),
+        tpot_p95_ms=measured(found, "p95_tpot_ms"),
+        chunk_gap_p50_ms=measured(found, "median_itl_ms"),
+        response_time_s=ratio(measured(found, response_time), 1000),
+        wall_s=measured(found, "duration"),
+    )
