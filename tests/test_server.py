@@ -106,6 +106,13 @@ def test_listing_the_tools_loads_none_of_the_lab():
     assert loaded.stdout.split() == []
 
 
+async def test_a_broken_part_of_an_installation_does_not_stop_the_audit(assistant, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tools.quality", None)
+
+    assert "must reinstall" in await assistant.refusal("run_quality_eval", instance="a")
+    assert (await assistant.audit_billables()).status == "clean"
+
+
 async def test_a_bound_that_is_not_shown_still_holds(assistant):
     refusal = await assistant.refusal("run_concurrency_sweep", instance="a", users=[20_000])
 

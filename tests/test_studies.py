@@ -117,7 +117,7 @@ async def test_cancel_tears_down_and_reports_what_was_measured(assistant, study,
 
     ended = await finished(assistant, started.run)
     assert (ended.state, len(ended.runs), ended.audit.status) == ("cancelled", 1, "clean")
-    assert [row.state for row in ended.variants] == ["skipped", "skipped"]
+    assert [row.state for row in ended.variants] == ["cancelled", "cancelled"]
     assert (await assistant.get_run(run=endless)).state == "cancelled"
     assert Path(ended.report).exists() and (await assistant.list_instances()).instances == []
 

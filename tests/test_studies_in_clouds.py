@@ -122,7 +122,8 @@ async def test_the_cloud_run_study_runs_to_its_report(assistant, gcp, on_cloud_r
 
     assert (done.state, len(done.runs), done.audit.status) == ("done", 5, "clean"), done
     assert gcp.services == {} and len(gcp.called("CreateService")) == 2
-    assert {"engine", "slots"} <= set(done.comparisons[0].differences)
+    differences = set(done.comparisons[0].differences)
+    assert {"engine", "slots"} <= differences and "warmup" not in differences and done.cost_at_most
     vllm, _, ollama = done.variants
     assert "billed_idle" in (await assistant.get_run(run=vllm.runs[1])).codes
     assert "routed_before_ready" in (await assistant.get_run(run=ollama.runs[1])).codes

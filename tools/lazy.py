@@ -21,16 +21,23 @@ class LazyServer(MCPServer):
     async def call_tool(
         self, name: str, arguments: dict[str, Any], context: Context[Any, Any] | None = None
     ) -> CallToolResult | InputRequiredResult:
-        await anyio.to_thread.run_sync(_load)
+        try:
+            # In a thread, so that the server goes on answering. Only this tool's file is loaded,
+            # so a fault in another cannot stop a teardown.
+            stage = snapshot.stage_of(name) or "teardown"
+            toolset = await anyio.to_thread.run_sync(snapshot.load, stage)
+        except ImportError as error:
+            raise ToolError(
+                f"inferlab's installation is incomplete: {error}. The user must reinstall it. "
+                "Nothing was started or checked, so earlier instances may still be billing."
+            ) from error
         from inferlab.core.errors import unknown
         from inferlab.lab.calls import explained
-
-        from . import stages
 
         if name not in (names := [tool.name for tool in snapshot.tools()]):
             raise ToolError(str(explained(unknown("tool", name, names))))
         if await self._built(name) is None:
-            stages.add_to(self, only=name)
+            toolset.add_to(self, only=name)
         # The SDK ignores an unknown argument, so a misspelt one would silently get its default.
         known = await self._built(name) or {}
         if extra := [key for key in arguments if key not in known]:
@@ -47,8 +54,3 @@ class LazyServer(MCPServer):
         """Its arguments, if it has been built."""
         built = {tool.name: tool.input_schema["properties"] for tool in await super().list_tools()}
         return built.get(name)
-
-
-def _load() -> None:
-    """In a thread, so that the server goes on answering."""
-    from . import stages  # noqa: F401

@@ -3,14 +3,23 @@
 import json
 import re
 from functools import cache
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mcp.server.mcpserver import MCPServer
 from mcp.types import Tool
 
+if TYPE_CHECKING:
+    from .toolset import Toolset
+
 Schema = dict[str, Any]
 
+# The files that hold tools, in the order of an experiment.
+STAGES = (
+    *("offers", "plan", "deploy", "verify", "measure", "quality", "study"),
+    *("imports", "compare", "report", "teardown"),
+)
 PATH = Path(__file__).with_name("schemas.json")
 # An assistant need not read what only stops nonsense. All of it still holds.
 UNSHOWN = ("$defs", "title", "pattern", "maxLength", "minLength", "minItems")
@@ -18,30 +27,44 @@ FAR_MAXIMUM = 1000
 _REFERENCE = re.compile(r'"#/\$defs/(\w+)"')
 
 
+def load(stage: str) -> "Toolset":
+    toolset: Toolset = import_module(f".{stage}", __package__).tools
+    return toolset
+
+
+def stage_of(name: str) -> str | None:
+    return next((tool["stage"] for tool in _stored()["tools"] if tool["name"] == name), None)
+
+
 @cache
 def tools() -> list[Tool]:
-    stored = json.loads(PATH.read_bytes())
-    results = stored["results"]
+    results = _stored()["results"]
     return [
         Tool.model_validate(tool | {"outputSchema": _standing_alone(results, tool["outputSchema"])})
-        for tool in stored["tools"]
+        for tool in _stored()["tools"]
     ]
 
 
 async def take() -> Schema:
     """From the tools' own code. Each kind of result is kept once, by its name."""
-    from . import stages
-
-    stages.add_to(server := MCPServer("inferlab"))
     listed = []
     results: dict[str, Schema] = {}
-    for tool in await server.list_tools():
-        shown = tool.model_dump(mode="json", by_alias=True, exclude_none=True)
-        inputs, outputs = shown["inputSchema"], shown["outputSchema"]
-        results |= outputs.pop("$defs") | {outputs["title"]: outputs}
-        inputs = _plain(inputs, inputs.get("$defs", {})) | {"additionalProperties": False}
-        listed.append(shown | {"inputSchema": inputs, "outputSchema": outputs["title"]})
+    for stage in STAGES:
+        load(stage).add_to(server := MCPServer("inferlab"))
+        for tool in await server.list_tools():
+            shown = tool.model_dump(mode="json", by_alias=True, exclude_none=True)
+            inputs, outputs = shown["inputSchema"], shown["outputSchema"]
+            results |= outputs.pop("$defs") | {outputs["title"]: outputs}
+            inputs = _plain(inputs, inputs.get("$defs", {})) | {"additionalProperties": False}
+            schemas = {"inputSchema": inputs, "outputSchema": outputs["title"]}
+            listed.append(shown | schemas | {"stage": stage})
     return {"tools": listed, "results": dict(sorted(results.items()))}
+
+
+@cache
+def _stored() -> Schema:
+    stored: Schema = json.loads(PATH.read_bytes())
+    return stored
 
 
 def _standing_alone(results: dict[str, Schema], name: str) -> Schema:

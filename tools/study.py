@@ -24,8 +24,8 @@ def run_study(
     variants: Annotated[
         Tables,
         Field(
-            description="Each: engine, model, settings, place. Lists make a matrix, such as "
-            "settings {slots: [1, 4]}."
+            description="Each: engine, model, settings, place. A list for any of them, or for a "
+            "setting, makes a matrix."
         ),
     ] = None,
     places: Annotated[

@@ -74,11 +74,9 @@ def show_study(result: StudyResult) -> None:
         prose(result.error, "bold red")
     for verdict in result.comparisons:
         say("")
-        about = f" ({verdict.name})" if verdict.name else ""
-        prose(f"What differs{about}: {', '.join(verdict.differences) or 'nothing recorded'}.")
-        prose(verdict.summary, "bold")
+        prose(": ".join(filter(None, [verdict.name, verdict.summary])), "bold")
     if result.cost_usd:
-        say(f"It has cost about ${result.cost_usd:,.2f}.")
+        say(f"It has cost {'at most ' * result.cost_at_most}${result.cost_usd:,.4f}.")
     if result.audit:
         body(result.audit)
 

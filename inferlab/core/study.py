@@ -21,7 +21,7 @@ REQUESTS: dict[Kind, type[Flat]] = {
     "evals": EvalRequest,
     "scale_outs": ScaleOutTest,
 }
-StepState = Literal["pending", "running", "done", "failed", "skipped"]
+StepState = Literal["pending", "running", "done", "failed", "cancelled"]
 
 
 class Place(Order):
@@ -177,5 +177,6 @@ class StudyResult(Result):
     minutes: float = Field(description="Estimated, for the whole study.")
     worst_case_usd: float = Field(description="In clouds; reserved before the first launch.")
     cost_usd: float | None = optional(description="So far, where there is a price.")
+    cost_at_most: bool = optional(False)
     audit: Audit | None = optional()
     left_off: dict[str, int] = optional({}, "By kind. The resource inferlab://runs/ID has all.")

@@ -140,8 +140,15 @@ class _Reader:
     def _places(self, file: _File) -> list[Place]:
         places: list[Place] = []
         for key, table in _keyed("places", file.places or [{}]):
-            unnamed = {"name": f"place-{len(places) + 1}"} if file.places[1:] else {}
-            places.append(_checked(Place, key, unnamed | table))
+            place = _checked(Place, key, table)
+            if "name" not in table:
+                where = place.instance_type or (place.host or "here").rpartition("@")[2]
+                name = re.sub(r"[^A-Za-z0-9._-]+", "-", where)[:36].strip("._-") or "place"
+                taken = name in {each.name for each in places}
+                place = place.model_copy(
+                    update={"name": f"{name}-{len(places) + 1}" if taken else name}
+                )
+            places.append(place)
         _refuse_namesakes("places", [place.name for place in places])
         return places
 

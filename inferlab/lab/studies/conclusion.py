@@ -33,7 +33,10 @@ def conclude(lab: Lab, record: StudyRecord) -> Conclusion:
 
 def _verdict(lab: Lab, name: str, selector: str) -> Verdict:
     report = reports.write(lab, [selector])
-    differences = compare.compare(compare.load(lab, [selector])).differences
+    subjects = compare.load(lab, [selector])
+    # A variant's capacity search differs from its own sweep, and that is no difference of variants.
+    alike = [each for each in subjects if each.run.kind == subjects[0].run.kind]
+    differences = compare.compare(alike).differences
     return Verdict(
         name=name,
         id=selector,

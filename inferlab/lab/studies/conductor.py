@@ -76,7 +76,7 @@ class Conductor:
         for visit in visits:  # before anything is written, which a full disk would refuse
             visit.close()
         for step in self.record.steps:
-            step.state = "skipped" if step.state in ("pending", "running") else step.state
+            step.state = "cancelled" if step.state in ("pending", "running") else step.state
         self.save()
         self.reporter.stage("compare, report and audit")
         self.record.conclusion = conclude(self.lab, self.record)

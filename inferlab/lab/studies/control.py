@@ -165,13 +165,14 @@ def _would_launch(lab: Lab, record: StudyRecord) -> bool:
 def _result(lab: Lab, record: StudyRecord, status: Status) -> StudyResult:
     conclusion = record.conclusion
     names = [record.instance_name(booking.place) for booking in record.bookings]
-    costs = [each.cost_usd for name in names for each in lab.ledger.all_named(name)]
+    used = [each for name in names for each in lab.ledger.all_named(name)]
     result = StudyResult(
         run=record.id,
         state=STATES.get(status.state, "failed"),
         runs=record.runs,
         variants=[_variant_row(record, variant.name) for variant in record.study.variants],
-        cost_usd=round(sum(filter(None, costs)), 4) or None,
+        cost_usd=round(sum(each.cost_usd or 0 for each in used), 4) or None,
+        cost_at_most=any(each.cost_at_most for each in used),
         **_totals(record.study, record.bookings),
     )
     if failed := [row for row in result.variants if row.error]:
@@ -209,7 +210,7 @@ def _variant_row(record: StudyRecord, name: str) -> VariantRow:
         states.add("running")  # between its turns
     return VariantRow(
         variant=name,
-        state=min(states, key=("running", "pending", "failed", "skipped", "done").index),
+        state=min(states, key=("running", "pending", "failed", "cancelled", "done").index),
         runs=[step.run for step in steps if step.run],
         doubts=record.conclusion.doubts.get(name, []) if record.conclusion else [],
         error=next((step.error for step in steps if step.error), None),
