@@ -164,13 +164,16 @@ def _instance(result: results.InstanceResult) -> None:
     for stage in result.stages:
         note = "" if stage.state == "done" else f"  {stage.state} {stage.detail}"
         say(f"  {stage.name:<18}{stage.seconds:>6.1f} s{note}")
+    terms = {name.replace("_", " "): value for name, value in result.terms.items()}
+    laptop_off, _ = terms.pop("with the laptop off", None), terms.pop("stop armed", None)
     lines = {
         "model": result.weights.name if result.weights else result.model,
         "observed": result.observed and describe(result.observed),
         "start-up": _inline(result.startup),
         "where": result.account
         and f"{result.instance_type} in {result.region}, account {result.account}",
-        "terms": _inline(result.terms),
+        "terms": _inline(terms),
+        "with this computer off": laptop_off,
         "worst case": result.worst_case_usd and f"${result.worst_case_usd:.2f}",
         "deadline": result.deadline,
         "error": result.error,
@@ -271,10 +274,14 @@ def _audit(result: results.Audit) -> None:
                 else "not ours"
             )
             say(f"{item.kind} {item.id} ({', '.join(filter(None, [item.region, whose]))})")
+            hourly, monthly = item.usd_per_hour, item.usd_per_month
+            each, idle = (
+                (" for each instance", " if unused") if item.kind == "service" else ("", "")
+            )
             facts = [
-                item.detail,
-                "" if item.usd_per_hour is None else f"${item.usd_per_hour:.4g} an hour.",
-                "" if item.usd_per_month is None else f"${item.usd_per_month:,.2f} a month.",
+                f"{item.detail.rstrip('.')}.",
+                "" if hourly is None else f"${hourly:.4g} an hour{each}.",
+                "" if monthly is None else f"${monthly:,.2f} a month{idle}.",
                 f"Its deadline is {item.deadline}." if item.deadline else "",
             ]
             prose(" ".join(filter(None, facts)), indent="  ")
