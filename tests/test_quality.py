@@ -365,3 +365,24 @@ async def test_replaying_bfcls_keys_gives_400(serve, evaluate):
     run = await evaluate(suite="bfcl", data_dir=str(PUBLIC / "bfcl"))
 
     assert (run.state, counts(run), run.findings) == ("done", (400, 0, 0, 0), [])
+
+
+async def test_a_miss_that_a_person_might_count_is_pointed_out_for_every_run(
+    assistant, serve, tmp_path
+):
+    suite = tmp_path / "mine.csv"
+    suite.write_text("question,answer\nThe opposite of hot?,cold\nA lemon's colour?,yellow\n")
+    runs = []
+    for name, reply in (("a", "It is cold, I think."), ("b", "Cold or yellow things, I think.")):
+        await serve(lambda body, reply=reply: says(reply), name)
+        runs.append(await assistant.run_quality_eval(instance=name, suite=str(suite), wait_s=100))
+
+    compared = await assistant.compare_runs(runs=[run.run for run in runs])
+
+    assert [run.finding("answers_unmarked").evidence.replies for run in runs] == [1, 2]
+    said = compared.finding("answers_unmarked").summary
+    assert said.startswith("1 of the replies") and "]: 2 of the replies" in said
+    assert compared.summary.count("got 0 of 2") == 2
+    assert "terminate_instance" in runs[0].next_step
+    await assistant.terminate_instance(instance="a")
+    assert "terminate_instance" not in (await assistant.get_run(run=runs[0].run)).next_step

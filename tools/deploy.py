@@ -105,7 +105,8 @@ def attach_endpoint(
     ca_file: Annotated[str | None, Field(description="PEM file of a private CA.")] = None,
     usd_per_hour: Price = None,
 ) -> InstanceResult:
-    """Adopt a server that is already running, to verify and measure it. inferlab never stops it."""
+    """Adopt a server that is already running, to verify and measure it. inferlab never stops it.
+    Ask before loading one that has real users."""
     return endpoints.attach(
         call.lab,
         name=name,

@@ -35,5 +35,5 @@ def audit_billables(
     region: Annotated[str | None, Field(description="A cloud's region, or all.")] = None,
 ) -> Audit:
     """List all that still runs or bills, read from the machines and not from our records. Call it
-    last, and tell the user unless status is clean."""
+    last, and tell the user its status and what it did not check."""
     return teardown.audit(call.lab, provider, region)

@@ -26,6 +26,11 @@ def capacity(
     best = levels[loads[passed]] if passed >= 0 else None
     limits = sorted({t for trial in missed[loads[failed]] for t in trial}) if loads[failed:] else []
     misses = " and ".join(_MISSES[limit] for limit in limits)
+    if "ttft" in limits or "tpot" in limits:
+        level = levels[loads[failed]]
+        seen = {"ttft": level.ttft_p95_ms, "tpot": level.tpot_p95_ms}
+        figures = [f"{x.upper()} {seen[x]:,.0f} ms" for x in limits if seen.get(x) is not None]
+        misses += f" (p95 {', '.join(figures)})" if figures else ""
     if best is None:
         summary = f"Not even {loads[0]} meets the targets: it {misses}."
     elif not limits:

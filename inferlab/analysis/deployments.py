@@ -34,7 +34,8 @@ def slow_build(observed: Observed, cpu_has: list[str]) -> Finding | None:
         summary=f"This build does not use {', '.join(missing)}, which this CPU has. It is slower "
         "than the engine can be, so do not rank engines by it.",
         evidence={"missing": missing, "build_has": build_has, "build": observed.build},
-        next_step="Put a build made for this CPU on PATH, or name one with the binary setting.",
+        next_step="Put a build made for this CPU, such as the engine's own release, on PATH; or "
+        "name one with the binary setting.",
     )
 
 

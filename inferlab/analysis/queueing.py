@@ -42,8 +42,8 @@ def queueing(rungs: Sequence[Rung], slots: int | None, setting: str) -> Finding 
     if capped:
         summary = f"The engine serves {served} at once, so at {_load(high)} the rest wait in line."
         next_step = (
-            f"Deploy with slots={high.in_flight} ({setting}) if memory allows, or keep to {served} "
-            "at once."
+            f"Give the engine slots={high.in_flight} ({setting}) if memory allows, or keep to "
+            f"{served} at once."
         )
     else:
         assert low and gain and wait

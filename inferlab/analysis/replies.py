@@ -1,5 +1,7 @@
 """Whether a reply is language at all. This is no measure of quality."""
 
+import re
+
 from inferlab.core.nouns import Finding
 
 JUDGED_CHARS = 2000
@@ -11,23 +13,25 @@ FINAL_LOOP_SHARE = 0.4
 
 
 def degenerate_output(text: str) -> Finding | None:
-    if (problem := _problem("".join(text[-JUDGED_CHARS:].split()))) is None:
+    if (problem := _problem(text[-JUDGED_CHARS:])) is None:
         return None
     return Finding(
         code="degenerate_output",
         summary=f"The reply {problem}. Speeds measured on this deployment would mean nothing.",
         evidence={"reply": text[:200]},
-        next_step="Check the chat template, the dtype and the weights; get_logs may say more.",
+        next_step="Check the chat template, the dtype, the weights and the engine's log.",
     )
 
 
-def _problem(dense: str) -> str | None:
+def _problem(text: str) -> str | None:
+    dense = "".join(text.split())
     if not dense:
         return "is empty"
     if dense.count("\N{REPLACEMENT CHARACTER}") * 4 > len(dense):
         return "is mostly broken characters"
     if unit := _loop(dense):
-        return f"repeats {unit[:40]!r} over and over"
+        as_written = re.search(r"\s*".join(map(re.escape, unit[:40])), text)
+        return f"repeats {as_written[0] if as_written else unit[:40]!r} over and over"
     return None if any(map(str.isalnum, dense)) else "has no letters or digits"
 
 

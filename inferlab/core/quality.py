@@ -13,7 +13,9 @@ Mark = Literal["correct", "wrong", "cut_off", "errored"]
 
 class EvalRequest(Flat):
     suite: str = Field(
-        default="gsm8k", description="gsm8k, bfcl, or a .csv or .jsonl of question and answer."
+        default="gsm8k",
+        description="gsm8k, bfcl, or a .csv or .jsonl of question and answer. A reply must "
+        "mark that exact answer, or end with it.",
     )
     limit: int | None = Field(default=None, ge=1, description="Only the first N questions.")
     data_dir: str | None = Field(default=None, description="Has the suite's files: no download.")

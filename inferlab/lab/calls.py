@@ -48,7 +48,9 @@ def explained(error: Exception) -> LabError:
             "This is a bug. Check what is running with audit_billables.",
         )
     try:
-        billing = str(Lab.from_environment().billing() or "Nothing of ours is billing.")
+        billing = str(
+            Lab.from_environment().billing() or "Nothing of ours is billing, by our records."
+        )
     except (LabError, OSError):
         billing = "Whether anything is billing is unknown: call audit_billables."
     return LabError(error.cause, f"{error.next_step} {billing}".strip())

@@ -18,7 +18,7 @@ from inferlab.core.quality import EvalRequest, Mark
 from inferlab.core.results import Method, RunResult, RunRow
 from inferlab.hosts.host import UnreachableError
 from inferlab.lab import measure
-from inferlab.lab.jobs import JobView
+from inferlab.lab.jobs import JobView, teardown_hint
 from inferlab.lab.lab import Lab
 from inferlab.lab.snapshots import engine_of, ready
 from inferlab.lab.waiting import describe
@@ -128,9 +128,7 @@ def result(
         shown.progress = describe(status or Status())[0]
         shown.next_step = "The run goes on by itself. Wait for it with get_run."
     elif row.state == "done":
-        shown.next_step = (
-            "The findings belong with the score. When finished, call terminate_instance."
-        )
+        shown.next_step = f"Read the score with any findings.{teardown_hint(lab, run)}"
     elif status and row.state == "cancelled":
         shown.next_step = f"Stopped because {status.cause}. The answers so far are kept."
     else:

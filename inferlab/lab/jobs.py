@@ -1,10 +1,12 @@
 """Reading a job: from its host while it runs, and from the copy here once it has ended."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from inferlab.agent.commands import Log, ReadLog, ReadStatus
 from inferlab.agent.folder import JobFolder, Status
-from inferlab.core.nouns import Finding, Instance
+from inferlab.core.errors import LabError
+from inferlab.core.nouns import Finding, Instance, Run
 from inferlab.hosts.host import Host, UnreachableError
 from inferlab.lab.lab import Lab
 
@@ -27,6 +29,13 @@ class JobView:
     def _source(self) -> Host:
         saved = JobFolder(self.lab.home / self.folder).status.exists()
         return self.lab.this_machine if saved else self.lab.host(self.instance)
+
+
+def teardown_hint(lab: Lab, run: Run) -> str:
+    with suppress(LabError):  # a run can be read with no ledger
+        if (instance := lab.ledger.with_id(run.instance.id)) and not instance.ended_at:
+            return " When finished, call terminate_instance."
+    return ""
 
 
 def host_unreachable(error: UnreachableError) -> Finding:

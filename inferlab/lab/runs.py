@@ -14,7 +14,7 @@ from inferlab.core.results import NODES_SHOWN, Method, RunResult, RunRow, RunSta
 from inferlab.core.workload import CapacityWorkload, SweepWorkload
 from inferlab.hosts.host import UnreachableError
 from inferlab.lab import evals, platform_records, scale_out, snapshots
-from inferlab.lab.jobs import JobView, host_unreachable
+from inferlab.lab.jobs import JobView, host_unreachable, teardown_hint
 from inferlab.lab.lab import Lab
 from inferlab.lab.waiting import Wait, describe
 
@@ -140,7 +140,7 @@ def _result(lab: Lab, run: Run) -> RunResult:
         result.next_step = "The run goes on by itself. Wait for it with get_run."
     elif result.state == "done":
         result.capacity = summary.capacity
-        result.next_step = _after_done(result)
+        result.next_step = _after_done(result) + teardown_hint(lab, run)
     elif status and result.state == "cancelled":
         result.next_step = f"Stopped because {status.cause}. What was measured is kept."
     else:
@@ -154,7 +154,7 @@ def _after_done(result: RunResult) -> str:
     overwhelmed = any((level.failed or 0) * 2 > level.requests for level in result.levels)
     if overwhelmed and result.kind != "capacity":
         return "A level mostly failed, so no higher one was tried. See request_failures."
-    return "The findings belong with the figures. When finished, call terminate_instance."
+    return "Read the figures with any findings."
 
 
 def _explain_failure(lab: Lab, run: Run, status: Status | None, result: RunResult) -> None:

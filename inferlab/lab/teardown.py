@@ -19,6 +19,7 @@ END_ITEMS = (
     "End each item of ours with terminate_instance, by its instance or id. Tell the user of the "
     "others: inferlab never touches them."
 )
+NOT_EVERYWHERE = "This says nothing of a cloud that was not checked. To check one, give provider."
 AUDIT_NEXT = "Confirm that nothing is left with audit_billables."
 ASKED = "The instance was terminated."
 
@@ -87,7 +88,7 @@ def audit(lab: Lab, provider: str | None = None, region: str | None = None) -> A
         left_off=len(found.items[MOST_ITEMS:]),
         checked=[name for name in checked if name != ENDPOINT],
         notes=[*found.unread, *found.notes][:MOST_NOTES],
-        next_step=END_ITEMS if found.items else None,
+        next_step=END_ITEMS if found.items else NOT_EVERYWHERE if unused else None,
     )
 
 

@@ -85,6 +85,12 @@ def text_fault(reply: str, accepted: Sequence[str]) -> str | None:
     return "it marked no answer, and does not end with the expected one"
 
 
+def mentions(reply: str, accepted: Sequence[str]) -> bool:
+    """Whether an answer stands anywhere in the reply, which does not make it the one given."""
+    text = _normal(_plain(reply))
+    return any(re.search(rf"(?<![\w-]){re.escape(_normal(a))}(?![\w-])", text) for a in accepted)
+
+
 def _stated_number(text: str) -> str | None:
     """The last statement that has a number, without the working that leads to it."""
     results = (_ASIDE.sub("", each).rpartition("=")[2] for each in _stated(text, numeric=True))

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from inferlab.core.nouns import Finding
 from inferlab.core.quality import EvalRequest, Quality
+from inferlab.quality.final_answers import mentions
 from inferlab.quality.marking import Marked
 from inferlab.quality.suites import SUITES
 
@@ -31,6 +32,15 @@ def about_replies(marked: Sequence[Marked], request: EvalRequest) -> Iterator[Fi
             next_step="Most ended below output_tokens: deploy with a larger context."
             if early * 2 > len(cut)
             else "Raise output_tokens, and the context if it needs to be.",
+        )
+    wrong = [each for each in replies if each.mark == "wrong" and each.question.kind == "text"]
+    if near := sum(mentions(each.answer.text, each.question.accepted) for each in wrong):
+        yield Finding(
+            code="answers_unmarked",
+            summary=f"{near} of the replies that are marked wrong hold the expected text, but not "
+            "alone as their final answer. A person might count them.",
+            evidence={"replies": near},
+            next_step="Read the misses. If their wording is fine, add it to the accepted answers.",
         )
     records = [each.answer.record for each in replies]
     if short := sum(0 < (r.input_tokens or 0) < r.least_input_tokens for r in records):

@@ -2,6 +2,7 @@
 
 import io
 import math
+import textwrap
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
@@ -54,7 +55,9 @@ def draw(
     file = io.BytesIO()
     with _settings():
         figure = _figure(list(absent), subjects, stages)
-        dpi = min(DPI, MOST_PIXELS / figure.get_figheight())
+        if kind == "png":  # which travels without its report
+            _name_findings(figure, subjects)
+        dpi = min(DPI, MOST_PIXELS / max(figure.get_size_inches()))
         unstamped = dict.fromkeys(["Software"] if kind == "png" else ["Date", "Creator"])
         figure.savefig(file, format=kind, dpi=dpi, metadata=unstamped, bbox_inches="tight")
     return Picture(file.getvalue(), absent)
@@ -67,6 +70,17 @@ def _settings() -> Iterator[None]:
         yield
 
 
+def _name_findings(figure: Figure, subjects: Sequence[Subject]) -> None:
+    codes = {
+        finding.code.replace("_", " ") for each in subjects for finding in each.result.findings
+    }
+    if codes:
+        said = f"Findings bear on these figures: {', '.join(sorted(codes))}"
+        lines = textwrap.wrap(said, int(figure.get_figwidth() / LETTER_IN))
+        figure.suptitle("\n".join(lines), color=MUTED, fontsize="medium")
+        figure.set_figheight(figure.get_figheight() + LEGEND_ROW_IN * len(lines))
+
+
 def _shown(name: ChartName, subjects: Sequence[Subject], stages: Stages) -> set[str]:
     if name == "cold_start":
         return {each.label for each in subjects if timelines.starts(each, stages)}
@@ -76,7 +90,7 @@ def _shown(name: ChartName, subjects: Sequence[Subject], stages: Stages) -> set[
 
 
 def _figure(names: Sequence[ChartName], subjects: Sequence[Subject], stages: Stages) -> Figure:
-    columns = min(2, len(names))
+    columns = 2 if len(names) == 4 else len(names)
     rows = math.ceil(len(names) / columns)
     figure = Figure(layout="constrained")
     legend: dict[str, Artist] = {}

@@ -6,7 +6,9 @@ from itertools import combinations
 from inferlab.analysis.compare.significance import holm, mcnemar
 from inferlab.analysis.stats import tidy
 from inferlab.core.comparison import PairedScores, QualityComparison, Score, Subject
+from inferlab.core.phrases import listed
 
+MOST_SCORES = 4
 IMPORTED_EVAL = "An imported eval has its score and not its answers"
 
 
@@ -71,4 +73,8 @@ def _summary(scores: Sequence[Score], pairs: Sequence[PairedScores]) -> str:
         more = f" In all, {decided} of {len(pairs)} pairs differ." if pairs[1:] else ""
         return describe(pairs[0]) + more
     fewest = min(pair.questions for pair in pairs)
-    return f"{fewest} shared questions do not show that any answers better."
+    got = [f"[{each.label}] got {each.correct} of {each.questions}" for each in scores]
+    return (
+        f"{listed(got, MOST_SCORES)} correct. {fewest} shared questions do not show that any "
+        "answers better."
+    )

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from inferlab.analysis.compare.choices import LatencyTargets
 from inferlab.analysis.compare.differences import differences, unknown_to_all
+from inferlab.analysis.compare.findings import merged
 from inferlab.analysis.compare.groups import groups
 from inferlab.analysis.compare.headline import headline
 from inferlab.analysis.compare.matching import Row, common_to_all, match, shared
@@ -22,7 +23,6 @@ from inferlab.core.comparison import (
     Figure,
     Subject,
 )
-from inferlab.core.nouns import Finding
 from inferlab.core.phrases import MOST_NAMED, listed, listed_facts, named
 
 
@@ -55,7 +55,7 @@ def compare(
         quality=quality,
         recommendation=recommend(subjects, every_row, targets, found, quality) if rows else None,
         notes=[*_about_runs(subjects), *_about_levels(timed, every_row, rows, common, levels)],
-        findings=_findings(subjects),
+        findings=merged((s.label, finding) for s in subjects for finding in s.result.findings),
     )
 
 
@@ -151,13 +151,3 @@ def _about_levels(
             "Where basis is failures, either the best figure came with more failed requests, and "
             "none wins, or only the winner answered at all."
         )
-
-
-def _findings(subjects: Sequence[Subject]) -> list[Finding]:
-    """One of each code, in the words of the first run that has it; and each importer's own."""
-    first: dict[tuple[str, object], Finding] = {}
-    for subject in subjects:
-        for finding in subject.result.findings:
-            placed = finding.model_copy(update={"evidence": {"at": subject.label}})
-            first.setdefault((finding.code, finding.evidence.get("program")), placed)
-    return list(first.values())

@@ -4,8 +4,9 @@ import textwrap
 import traceback
 from pathlib import Path
 
+from inferlab.analysis.compare.findings import merged
 from inferlab.core.errors import LabError
-from inferlab.core.nouns import Finding, one_of_each
+from inferlab.core.nouns import Finding
 from inferlab.core.results import Audit
 from inferlab.core.study import Conclusion, StudyRecord, Verdict
 from inferlab.lab import compare, reports, runs, teardown
@@ -47,15 +48,15 @@ def _verdict(lab: Lab, name: str, selector: str) -> Verdict:
 
 
 def _gather_doubts(lab: Lab, record: StudyRecord, conclusion: Conclusion) -> None:
-    for step in record.steps:
-        if step.run and step.state == "done":
-            found = runs.get(lab, Wait(0), step.run).findings
-            codes = [*conclusion.doubts.get(step.variant, ()), *(each.code for each in found)]
-            conclusion.doubts[step.variant] = list(dict.fromkeys(codes))
-            named = [
-                f.model_copy(update={"summary": f"{step.variant}: {f.summary}"}) for f in found
-            ]
-            conclusion.findings = one_of_each([*conclusion.findings, *named])
+    found = [
+        (step.variant, finding)
+        for step in record.steps
+        if step.run and step.state == "done"
+        for finding in runs.get(lab, Wait(0), step.run).findings
+    ]
+    conclusion.findings = merged(found)
+    for variant, code in dict.fromkeys((variant, finding.code) for variant, finding in found):
+        conclusion.doubts.setdefault(variant, []).append(code)
 
 
 def _audit(lab: Lab, record: StudyRecord) -> Audit:

@@ -38,6 +38,12 @@ def preview(lab: Lab, file: str | None, inline: dict[str, Any] | None = None) ->
     )
     if result.worst_case_usd and (obstacle := _money_obstacle(lab, study, result.worst_case_usd)):
         result.findings.insert(0, obstacle)
+    if result.worst_case_usd:
+        result.next_step = (
+            "These are estimates, and nothing was started. To run, it needs a budget for its worst "
+            "case, and each cloud's set-up, sign-in and quota, which check_quotas tests. Then "
+            "leave preview out."
+        )
     return result
 
 
@@ -200,7 +206,7 @@ def _at_the_end(result: StudyResult) -> str:
         return "The audit was not clean: call audit_billables, and end what is ours."
     if not result.runs:
         return "Nothing is left running."
-    return "Nothing is left running. The differences and findings belong with the figures."
+    return "Nothing is left running. Give this id to compare_runs for the figures."
 
 
 def _variant_row(record: StudyRecord, name: str) -> VariantRow:

@@ -33,6 +33,9 @@ _RECORDED: dict[str, tuple[str, int, int, str, float, float | None]] = {
     "g6.xlarge": ("L4", 4, 16, "x86_64", 0.8048, 0.7033),
     "g5g.4xlarge": ("T4G", 16, 32, "aarch64", 0.828, None),
 }
+WITH_NO_ACCOUNT = "Until then, plan_deployment has dated prices for {}.".format(
+    ", ".join(f"{name} ({row[0]})" for name, row in _RECORDED.items())
+)
 
 
 def machine_types(account: Account, cache: Path) -> list[MachineType]:

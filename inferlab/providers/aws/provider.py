@@ -44,8 +44,12 @@ class AwsProvider:
 
     def machine_types(self, region: str | None) -> list[MachineType]:
         from inferlab.providers.aws import catalogue
+        from inferlab.providers.aws.errors import AwsError
 
-        return catalogue.machine_types(self._account(region), self.cache)
+        try:
+            return catalogue.machine_types(self._account(region), self.cache)
+        except AwsError as error:
+            raise LabError(error.cause, f"{error.next_step} {catalogue.WITH_NO_ACCOUNT}") from error
 
     def machine_type(self, name: str, region: str | None) -> MachineType:
         from inferlab.providers.aws import catalogue
