@@ -16,6 +16,7 @@ from inferlab.lab.lab import Lab
 from inferlab.store.config_edit import set_in_table
 from tests.rig.assistant import ROOT, Assistant, eventually, stdio_server
 from tests.rig.registries import Hub
+from tests.test_containers import compiled
 
 pytestmark = pytest.mark.anyio
 
@@ -71,13 +72,23 @@ async def test_the_plan_needs_no_credentials(assistant, engine, model):
     assert 7 * 60 < budget_s <= 1800
 
 
-async def test_a_comma_in_an_argument_stays_in_it(assistant):
-    settings = {"args": ["--override-generation-config", '{"a": 1, "b": "~"}']}
+def run_by(command):
+    """What the container of a `gcloud run deploy` runs, if gcloud takes its arguments."""
+    *_, program, listed = shlex.split(command)
+    mark, listed = re.fullmatch(r"(?s)--args=(?:\^(.+?)\^)?(.*)", listed).groups()
+    args = listed.split(mark or ",")
+    assert len(set(args)) == len(args), "cannot be specified multiple times"
+    return shlex.split(args[1])[1:] if args[1].startswith("exec ") else [program, *args]
 
-    plan = await assistant.plan_deployment(**SHAPE, engine="vllm", model=GEMMA, settings=settings)
 
-    _, mark, listed = shlex.split(plan.command)[-1].removeprefix("--args=").split("^", 2)
-    assert listed.split(mark)[-2:] == settings["args"]
+@pytest.mark.parametrize("engine", ["vllm", "sglang", "llama.cpp", "ollama"])
+async def test_gcloud_can_take_the_command_with_its_commas_and_repeats(assistant, engine):
+    settings = {"args": ["--a", '{"a": 1, "b": "~"}', "--a", "it's"]}
+
+    plan = await assistant.plan_deployment(**SHAPE, engine=engine, model=GEMMA, settings=settings)
+
+    assert run_by(plan.command) == compiled(engine, GEMMA, **settings)[1].argv
+    assert re.fullmatch("[a-z-]+", shlex.split(plan.command)[3])
 
 
 async def test_the_whole_loop_and_no_status_call_touches_the_url(gcp, lab):
@@ -130,6 +141,8 @@ async def test_the_whole_loop_and_no_status_call_touches_the_url(gcp, lab):
     assert template["scaling"]["maxInstanceCount"] == 1 and template["timeout"] == "600s"
     assert not container["resources"].get("cpuIdle") and "httpGet" in container["startupProbe"]
     assert container["env"][-1]["valueSource"]["secretKeyRef"]["secret"] == "hf-token"
+    assert run_by(changed.command) == container["command"] + container["args"]
+    assert shlex.split(box.command)[3] == shlex.split(changed.command)[3] == item.id
     assert health.ok and (run.state, run.method.load_from) == ("done", "this machine")
     assert run.method.round_trip_ms > 0 and run.levels[1].usd_per_mtok > 0
     assert (changed.state, changed.terms.concurrency) == ("ready", 8)
@@ -256,8 +269,13 @@ async def test_scaling_changes_within_the_budget_and_the_quota(assistant, gcp, l
     revision = only_service(gcp)["latestCreatedRevision"]
     narrow = await assistant.update_instance(**name, max_instances=1)
 
+    assert wider.billing.at_most and "Billing: up to $1.42" in await assistant.refusal(
+        "update_instance", **name
+    )
+    assert "scaling_changed" not in wider.codes + narrow.codes
     assert wider.billing.usd_per_hour == pytest.approx(2.84, abs=0.01)
-    assert wider.worst_case_usd > 1.9 * box.worst_case_usd > 1.7 * narrow.worst_case_usd
+    assert wider.worst_case_usd > 2 * box.worst_case_usd
+    assert narrow.worst_case_usd == pytest.approx(box.worst_case_usd + 1.421 / 4, abs=0.03)
     assert only_service(gcp)["scaling"]["maxInstanceCount"] == 1
     assert only_service(gcp)["latestCreatedRevision"] == revision
 

@@ -7,10 +7,11 @@ import time
 import pytest
 
 from inferlab.agent import processes
-from inferlab.lab import setup
+from inferlab.lab import cloud_plans, setup
 from inferlab.lab.keeper import Keeper
 from tests.rig.assistant import eventually
 from tests.rig.ec2 import age_ledger, seconds
+from tests.rig.gcp.door import stamp
 from tests.rig.gcp.run import limits
 from tests.test_cloud_run import ORDER, lab, only_service, stop_account
 
@@ -121,3 +122,111 @@ async def test_the_keeper_puts_back_a_maximum_that_a_killed_test_left_raised(ass
 
     await eventually(restored, 20)
     assert lab.billing().usd_per_hour == pytest.approx(1.42, abs=0.01)
+
+
+def change_in_the_console(gcp, least, most):
+    with gcp.lock:
+        (service,) = gcp.live
+        template = service.json["template"]
+        limits = {"minInstanceCount": least, "maxInstanceCount": most}
+        service.deploy(service.json | {"scaling": {}, "template": template | {"scaling": limits}})
+
+
+async def test_a_rollout_is_reserved_first_and_charged_beside_the_old_revision(assistant, gcp, lab):
+    box = await assistant.create_instance(**ORDER)
+    more_usd = cloud_plans.rollout_usd(lab.cloud("cloudrun"), 1.4209, box.terms.install_minutes, 1)
+    assert cloud_plans.rollout_usd(lab.cloud("aws"), 1.4209, 10, 1) == 0
+    setup.set_budget(lab, box.worst_case_usd + more_usd - 0.01)
+    refusal = await assistant.refusal("deploy_model", **BOX, settings={"slots": 2})
+    assert f"${more_usd:.2f} more" in refusal and not gcp.called("UpdateService")
+    setup.set_budget(lab, box.worst_case_usd + more_usd + 0.01)
+
+    gcp.probe_passes = None
+    rolling = await assistant.deploy_model(**BOX, settings={"slots": 2}, wait_s=0)
+    assert rolling.worst_case_usd == pytest.approx(box.worst_case_usd + more_usd, abs=1e-3)
+    setup.set_budget(lab, 50)
+    gcp.probe_passes = True
+    await assistant.deploy_model(**BOX, settings={"slots": 3})
+    instance = age_ledger(lab, 3600)
+    for overlap in instance.rental.overlaps:
+        overlap.since, overlap.until = overlap.since - 3000, overlap.until - 3000
+    lab.ledger.update_instance(instance)
+    ended = await assistant.terminate_instance(**BOX)
+
+    # An hour, and for each rollout its few seconds and the 15 minutes that an instance can idle.
+    assert ended.cost_usd == pytest.approx(1.421 * 1.5, abs=0.06)
+    assert lab.ledger.spending().committed_usd == ended.cost_usd
+
+
+async def test_scaling_that_was_changed_elsewhere_is_charged_and_can_be_put_back(
+    assistant, gcp, lab
+):
+    box = await assistant.create_instance(**ORDER)
+    setup.set_budget(lab, box.worst_case_usd)
+    change_in_the_console(gcp, 3, 3)
+
+    listed = await assistant.list_instances()
+    seen = await assistant.get_install_progress(**BOX)
+
+    assert listed.codes == ["no_cloud_stop", "scaling_changed"]
+    assert listed.finding("no_cloud_stop").evidence.usd_per_month == 3112
+    assert listed.billing.usd_per_hour == pytest.approx(3 * 1.421, abs=0.01)
+    assert seen.worst_case_usd == pytest.approx(3 * box.worst_case_usd, rel=0.02)
+    assert seen.terms.min_instances == 3 and "Nothing in the" in seen.terms.with_the_laptop_off
+    setup.set_budget(lab, 50)
+    back = await assistant.update_instance(**BOX, min_instances=0, max_instances=1)
+    assert limits(only_service(gcp)) == (0, 1) and not {*listed.codes} & {*back.codes}
+
+
+async def test_a_teardown_is_the_first_to_see_such_a_change_and_settles_by_it(assistant, gcp, lab):
+    await assistant.create_instance(**ORDER)
+    age_ledger(lab, 3600)
+    change_in_the_console(gcp, 3, 3)
+    only_service(gcp)["updateTime"] = stamp(time.time() - 1800)
+
+    ended = await assistant.terminate_instance(**BOX)
+
+    assert ended.cost_usd == pytest.approx(1.421 * (0.5 + 3 * 0.5), abs=0.06)
+
+
+async def test_a_stop_that_has_gone_is_not_promised_and_is_armed_again(
+    assistant, gcp, lab, stop_account
+):
+    await assistant.create_instance(**ORDER, min_instances=1)
+    (queue,) = gcp.queues.values()
+    queue["state"] = "PAUSED"
+    gcp.tasks.clear()
+
+    paused = await assistant.get_install_progress(**BOX)
+    (item,) = (await assistant.audit_billables())["items"]
+    assert "queues resume" in paused.finding("no_cloud_stop").next_step and "paused" in item.detail
+    assert not paused.terms.stop_armed and "Cloud Tasks" not in paused.terms.with_the_laptop_off
+    queue["state"] = "RUNNING"
+    assert "removed" in (await assistant.list_instances()).finding("no_cloud_stop").summary
+    tend(lab, 61)
+
+    armed, (task,) = await assistant.get_install_progress(**BOX), gcp.tasks.values()
+    assert armed.terms.stop_armed and "no_cloud_stop" not in armed.codes
+    assert seconds(task["scheduleTime"]) == pytest.approx(seconds(armed.deadline), abs=1)
+
+
+@pytest.mark.parametrize("lands", [True, False])
+async def test_a_create_that_was_never_seen_stays_in_the_ledger_for_a_while(
+    assistant, gcp, lab, lands
+):
+    gcp.fail("CreateService", 503)
+    await assistant.refusal("create_instance", **ORDER)
+    gcp.mend()
+
+    unseen = await assistant.terminate_instance(**BOX, force=True)
+    assert "never been seen" in unseen.summary and unseen.billing.instances == [ORDER["name"]]
+    if lands:
+        (call,) = gcp.called("CreateService")
+        gcp.answer(call)
+        assert gcp.services
+    else:
+        age_ledger(lab, 121)
+    tend(lab, 11)
+
+    (ended,) = lab.ledger.ended()
+    assert gcp.services == {} and (ended.rental.spent_usd > 0) == lands

@@ -166,12 +166,16 @@ async def test_a_service_records_the_weights_that_were_staged(
     lab = Lab.from_environment()
     setup.set_budget(lab, 50)
     set_in_table(lab.config.path, "gcp", "project", gcp.project)
+    set_in_table(lab.config.path, "gcp", "region", "europe-west1")
     gcp.model = model = f"{MODEL}:Q8_0"
     order = {"provider": "cloudrun", "instance_type": "l4-8cpu-32gb", "weights_bucket": "weights"}
-    run_stage(model, "llama.cpp")
+    assert run_stage(model, "llama.cpp").findings == []
+    gcp.bucket_locations["weights"] = "US"
+    far = run_stage(model, "llama.cpp").finding("distant_bucket")
 
     made = await assistant.create_instance(name="box", engine="llama.cpp", model=model, **order)
 
+    assert made.finding("distant_bucket").evidence == far.evidence and far.evidence.location == "us"
     weights = made.weights
     assert (weights.revision, weights.size_bytes, weights.quantisation) == (REVISION, 10, "Q8_0")
     assert weights.path == f"/models/inferlab/gguf/{model}/model.gguf"

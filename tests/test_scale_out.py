@@ -5,16 +5,19 @@ import os
 import signal
 from datetime import datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from mcp import Client
 
 from inferlab.agent import processes
+from inferlab.agent.jobs import Load
 from inferlab.agent.records import Record
-from inferlab.analysis import failures
+from inferlab.analysis import failures, platform
 from inferlab.cli.scale_out import show_platform
+from inferlab.core.platform import InstanceEvents, Point, Usage
 from inferlab.core.results import RunResult
-from inferlab.lab import setup
+from inferlab.lab import chat, setup
 from inferlab.lab.lab import Lab
 from inferlab.providers.cloudrun import logs
 from inferlab.providers.cloudrun.project import Project
@@ -30,7 +33,7 @@ ORDER = {"provider": "cloudrun", "instance_type": "l4-8cpu-32gb", "region": "eur
 ORDER |= {"name": "l4", "engine": "vllm", "model": GEMMA, "wait_s": 120}
 ORDER |= {"settings": {"slots": 4}}
 TEST = {"instance": "l4", "output_tokens": 16, "wait_s": 200}
-ENDLESS = TEST | {"seconds": 600, "wait_s": 0}
+ENDLESS = TEST | {"users": [6], "seconds": 600, "wait_s": 0}
 
 
 @pytest.fixture(autouse=True)
@@ -76,6 +79,47 @@ async def test_a_sleeping_service_is_woken_and_the_wait_is_in_no_figure(assistan
     ]
     assert run.platform.startup_latency_s == pytest.approx(2, abs=0.01)
     assert not any(request.path == "/metrics" for request in gcp.url_requests)
+
+
+async def test_a_single_chat_gives_the_wait_apart_or_says_that_the_service_is_waking(
+    assistant, gcp, monkeypatch
+):
+    await assistant.create_instance(**ORDER)
+    gcp.cold_start_s = 2
+    for tool, more in (("query_model", {"prompt": "hi"}), ("verify_model_health", {})):
+        gcp.scale_to_zero()
+        reply = await getattr(assistant, tool)(instance="l4", **more)
+        assert reply.wake_s >= 2 and gcp.url_requests[-1].at > gcp.instances[-1].loaded_at
+    gcp.scale_to_zero()
+    gcp.cold_start_s = 600
+    monkeypatch.setattr(chat, "HEALTH_TIMEOUT_S", 1)
+
+    health = await assistant.verify_model_health(instance="l4")
+    refusal = await assistant.refusal("query_model", instance="l4", prompt="hi", timeout_s=1)
+
+    assert (health.ok, health.codes, health.ttft_ms) == (None, ["waking"], None)
+    assert health.findings[0].evidence.failure == "timeout" and "waking" in refusal
+
+
+@pytest.mark.parametrize(
+    ("points", "starts", "billed"),
+    [
+        ([(50, 3), (110, 3)], [25, 35], [1, 2, 3]),
+        ([(10, 1), (70, 3)], [22, 28], [1, 2.5, 3]),
+        ([(65, 3)], [25, 35], [None] * 3),  # some may have started after the run
+        ([(65, 1)], [], [1, 1, 1]),
+        ([(50, 3), (110, 3)], None, [None, None, 3]),
+    ],
+)
+def test_a_level_between_two_points_is_priced_by_the_starts_or_not_at_all(points, starts, billed):
+    loads = [Load(users) for users in (1, 2, 3)]
+    trials = [SimpleNamespace(load=x, started_at=20 * n, seconds=20) for n, x in enumerate(loads)]
+    events = starts and [InstanceEvents(id=str(at), started_at=at) for at in starts]
+    usage = Usage(instances=[Point(*point) for point in points])
+
+    found = platform.copies(platform.Reading(trials, True, usage, events))
+
+    assert [found[load] for load in loads] == billed
 
 
 async def test_a_caller_who_may_not_invoke_is_told_at_once(assistant, gcp):
@@ -201,7 +245,9 @@ async def test_ollama_behind_a_tcp_probe_is_sent_users_before_it_can_answer(
     truth, second = gcp.instances[-1], run.scale_out.instances[-1]
     early = run.finding("routed_before_ready").evidence
     answered_at = min(request.ended_at for request in truth.requests)
-    assert [step.users for step in run.scale_out.steps] == [4, 6]
+    assert [step.users for step in run.scale_out.steps] == [2, 6] and run.scale_out.phases[
+        0
+    ].requests > 0
     assert second.probe_passed_s - second.started_s == pytest.approx(gcp.port_open_s, abs=0.02)
     assert early.early_s == pytest.approx(answered_at - truth.first_request_at, rel=0.3)
     assert early.ttft_max_ms >= 1000 * (truth.loaded_at - truth.first_request_at)
@@ -228,6 +274,9 @@ async def test_cancelling_restores_the_maximum(assistant, gcp, home, during):
     await eventually(lambda: len(gcp.instances) == (2 if during == "roll out" else 3))
     assert maximum(gcp) == 2
     assert run.run in await assistant.refusal("run_scale_out_test", **ENDLESS)
+    assert run.run in await assistant.refusal("update_instance", instance="l4", max_instances=3)
+    assert run.run in await assistant.refusal("deploy_model", instance="l4", settings={"slots": 8})
+    await assistant.update_instance(instance="l4", ttl_minutes=100)
 
     cancelled = await assistant.cancel_run(run=run.run)
 
@@ -241,8 +290,23 @@ async def test_a_failed_rollout_restores_the_maximum(assistant, gcp):
 
     run = await assistant.run_scale_out_test(**TEST)
 
-    assert run.state == "failed" and "probe" in run.error
+    assert run.state == "failed" and run.error.count("startup probe") == 1
     assert maximum(gcp) == 1 and gcp.url_requests == []
+    box = await assistant.get_install_progress(instance="l4")
+    assert box.state == "ready" and "probe" in box.finding("rollout_failed").summary
+    assert (await assistant.verify_model_health(instance="l4")).ok
+    gcp.probe_passes = True
+    assert (await assistant.run_scale_out_test(**TEST, users=[1], seconds=0.2)).state == "done"
+    assert "rollout_failed" not in (await assistant.get_install_progress(instance="l4")).codes
+
+
+async def test_a_test_that_could_not_scale_out_is_refused(assistant, gcp, lab):
+    setup.set_up_gcp(lab, gcp.project, "europe-west1", f"a@{gcp.project}.iam.gserviceaccount.com")
+    await assistant.create_instance(**ORDER, max_instances=3)
+
+    assert "lower its maximum" in await assistant.refusal("run_scale_out_test", **TEST)
+    await assistant.update_instance(instance="l4", min_instances=2, max_instances=2)
+    assert "none to add. Give 3" in await assistant.refusal("run_scale_out_test", **TEST)
 
 
 async def test_the_budget_must_cover_the_second_gpu(assistant, gcp, lab):

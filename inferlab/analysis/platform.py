@@ -1,8 +1,11 @@
 """A platform's metrics and events, cut to a run's window and to each of its levels."""
 
+from bisect import bisect
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, pairwise
+from statistics import fmean
 
 from inferlab.agent.jobs import Load
 from inferlab.agent.records import Trial
@@ -55,7 +58,7 @@ def spacing_s(usage: Usage) -> float:
 
 def summarise(reading: Reading) -> Platform:
     usage, starts = reading.usage or Usage(), reading.events
-    figures = _figures(usage, [span(reading.trials)] if reading.trials else [])
+    figures = _figures(reading, [span(reading.trials)] if reading.trials else [])
     if reading.events_pending and not starts:
         starts = None  # an empty list would say that none started
     if reading.troubles:
@@ -79,18 +82,20 @@ def summarise(reading: Reading) -> Platform:
 
 
 def at_level(reading: Reading, load: Load) -> PlatformFigures | None:
-    figures = _figures(reading.usage or Usage(), reading.windows(load))
+    figures = _figures(reading, reading.windows(load))
     return None if figures.gpu_utilisation is None else figures
 
 
 def copies(reading: Reading) -> dict[Load, float | None]:
     """The mean number of instances at each level. None where it is unknown and may not be one."""
-    usage, found = reading.usage or Usage(), {}
+    usage, found = reading.usage or Usage(), dict[Load, float | None]()
     for load in {trial.load for trial in reading.trials}:
         windows = reading.windows(load)
-        counted = mean(_counts(usage, windows))
-        whole = counted and (not reading.usage_pending or usage.instances[-1].at >= windows[-1][1])
-        found[load] = max(1.0, counted) if counted and whole else None if reading.may_scale else 1
+        counts = _counts(reading, windows)
+        if counts and (not reading.usage_pending or usage.instances[-1].at >= windows[-1][1]):
+            found[load] = max(1.0, round(fmean([*counts], [*counts.values()]), 6))
+        else:
+            found[load] = None if reading.may_scale else 1
     return found
 
 
@@ -101,7 +106,8 @@ def cost_doubts(instances: float | None) -> Iterator[Finding]:
             summary="More than one instance may have billed. usd_per_mtok is at the price of one, "
             "so it may be too low.",
             evidence={},
-            next_step="get_run corrects it once the platform has counted them.",
+            next_step="get_run corrects it once the platform has counted them, which it does once "
+            "a minute: a shorter run may never be counted.",
         )
     elif instances > 1:
         yield Finding(
@@ -112,12 +118,14 @@ def cost_doubts(instances: float | None) -> Iterator[Finding]:
         )
 
 
-def _figures(usage: Usage, windows: list[Window]) -> PlatformFigures:
+def _figures(reading: Reading, windows: list[Window]) -> PlatformFigures:
+    usage = reading.usage or Usage()
+
     def wholly_inside(points: list[Point]) -> list[float]:
         """A point that began before its window would mix in idle time, or another level."""
         return _values(points, [(start + spacing_s(usage), end) for start, end in windows])
 
-    most = max(_counts(usage, windows), default=None)
+    most = max(_counts(reading, windows), default=None)
     return PlatformFigures(
         gpu_utilisation=tidy(mean(wholly_inside(usage.gpu_utilisation))),
         gpu_memory_mib=tidy(max(wholly_inside(usage.gpu_memory_bytes), default=None), 2**-20),
@@ -125,10 +133,26 @@ def _figures(usage: Usage, windows: list[Window]) -> PlatformFigures:
     )
 
 
-def _counts(usage: Usage, windows: list[Window]) -> list[float]:
-    """A window that holds no point takes the next."""
-    longer = [(start, end + spacing_s(usage)) for start, end in windows]
-    return _values(usage.instances, windows) or _values(usage.instances, longer)
+def _counts(reading: Reading, windows: list[Window]) -> dict[float, float]:
+    """For how long each number of instances ran. Empty if that cannot be told.
+
+    A point is up to a minute from the moment in question, so the starts in between are counted
+    too. The log has only those of the run, and no stops."""
+    points = reading.usage.instances if reading.usage else []
+    if not (points and windows):
+        return {}
+    if reading.events is None:
+        return dict(Counter(_values(points, windows)))
+    if not (logged := [point for point in points if point.at <= span(reading.trials)[1]]):
+        return {1: 1} if points[0].value == 1 else {}
+    starts = sorted(each.started_at for each in reading.events)
+    changes = sorted([*starts, *(point.at for point in logged)])
+    seconds: dict[float, float] = defaultdict(float)
+    for start, end in windows:
+        for since, until in pairwise([start, *(at for at in changes if start < at < end), end]):
+            point = next((each for each in logged if each.at >= until), logged[-1])
+            seconds[point.value + bisect(starts, since) - bisect(starts, point.at)] += until - since
+    return {count: length_s for count, length_s in seconds.items() if length_s}
 
 
 def _values(points: list[Point], windows: list[Window]) -> list[float]:

@@ -4,9 +4,9 @@ started, and `reply_s` is how long an ordinary reply took."""
 from collections.abc import Sequence
 
 from inferlab.core.nouns import Finding
+from inferlab.core.offers import HOURS_PER_MONTH
 from inferlab.core.platform import InstanceTimes, Phase, Strategy
 
-HOURS_A_MONTH = 730
 LONG_WAIT_REPLIES = 3  # an engine's first replies are slow even when it is ready
 LEAST_WAIT_S = 1.0
 
@@ -62,7 +62,7 @@ def strategies(
     return [
         Strategy(
             name="keep_one_warm",
-            usd_per_month=usd_per_hour and round(usd_per_hour * HOURS_A_MONTH, 2),
+            usd_per_month=usd_per_hour and round(usd_per_hour * HOURS_PER_MONTH, 2),
             usd_per_scale_out=0.0,
             summary="Raise min_instances by one. It bills all month, and nobody waits for it.",
         ),

@@ -1,9 +1,10 @@
-"""What a service's settings promise trouble for, before it exists."""
+"""What a service's settings promise trouble for: before it exists, and as they are found later."""
 
 from collections.abc import Iterator
 
-from inferlab.core.nouns import Finding
-from inferlab.core.offers import MachineType
+from inferlab.core.errors import LabError
+from inferlab.core.nouns import Finding, Instance
+from inferlab.core.offers import HOURS_PER_MONTH, MachineType
 from inferlab.core.orders import Needs, Order
 
 ENGINE_GB = 4.0  # of RAM, beside the weights
@@ -39,3 +40,38 @@ def service_findings(
             evidence={"concurrency": order.concurrency, "slots": slots},
             next_step="Leave concurrency out to match the slots.",
         )
+
+
+def drift_findings(instance: Instance, stop_fault: LabError | None) -> Iterator[Finding]:
+    """How a live service can bill more, or for longer, than was agreed."""
+    if instance.ended_at or not (rental := instance.rental) or "max_instances" not in rental.terms:
+        return
+    least, most = rental.terms["min_instances"], rental.terms["max_instances"]
+    if least and stop_fault:
+        usd_per_month = round(least * (instance.usd_per_hour or 0) * HOURS_PER_MONTH)
+        yield Finding(
+            code="no_cloud_stop",
+            summary=f"{stop_fault.cause} With this computer off, {instance.name!r} may bill past "
+            f"its deadline, at ${usd_per_month:,} a month for its minimum of {least}.",
+            evidence={"min_instances": least, "usd_per_month": usd_per_month},
+            next_step=f"{stop_fault.next_step} Or call update_instance with min_instances=0.",
+        )
+    asked = rental.scaled_to or (instance.order.min_instances, instance.order.max_instances)
+    if (least, most) != asked:
+        yield Finding(
+            code="scaling_changed",
+            summary=f"{instance.name!r} runs {least} to {most} instances, and inferlab asked for "
+            f"{asked[0]} to {asked[1]}. Its cost and the budget count {rental.copies}.",
+            evidence={"asked": [*asked], "found": [least, most]},
+            next_step="Set what you want with update_instance, or call terminate_instance.",
+        )
+
+
+def failed_rollout(why: LabError) -> Finding:
+    return Finding(
+        code="rollout_failed",
+        summary=f"A change of scaling needed a new revision, which failed. The one before it still "
+        f"serves, within its own limits. {why.cause}",
+        evidence={},
+        next_step=f"{why.next_step} Raising the maximum again makes another.".strip(),
+    )

@@ -40,10 +40,11 @@ def join(
     if reading.events is None:
         result.summary = "The platform's log could not be read, so instance starts are unknown."
         return result, []
-    # The instance that took the first step may have started before the run, and so be unlisted.
-    first_number = 1 if any(each.started_at < origin for each in reading.events) else 2
-    for number, events in enumerate(reading.events, first_number):
-        last_at = None if reading.events_pending else ended_at
+    # The instances that took the first step may have started before the run, and so be unlisted.
+    warm = max(1, run.instance.rental.terms["min_instances"] if run.instance.rental else 0)
+    unlisted = max(0, warm - sum(each.started_at < origin for each in reading.events))
+    last_at = None if reading.events_pending else ended_at
+    for number, events in enumerate(reading.events, unlisted + 1):
         result.instances.append(_times(number, events, origin, last_at, reply_s, price))
     added = [each for each in result.instances if each.started_s >= 0]
     measured = [each for each in added if each.billed_before_serving_s is not None]

@@ -133,6 +133,17 @@ class Deployment(Value):
     ceiling_tok_s: float | None = None  # that one user cannot pass, by the plan
 
 
+class Overlap(Value):
+    """A time in which a service's old revision may bill beside its new one."""
+
+    since: float
+    until: float
+    usd_per_hour: float
+
+    def usd_by(self, at: float) -> float:
+        return self.usd_per_hour * max(0, min(at, self.until) - self.since) / 3600
+
+
 class Rental(Value):
     """The terms of an instance in a cloud."""
 
@@ -151,6 +162,8 @@ class Rental(Value):
     stopped_usd_per_hour: float | None = None  # in all, while a machine is stopped
     rate_since: float | None = None  # when either of those last changed
     earlier_usd: float = 0.0  # before that
+    overlaps: list[Overlap] = []  # one for each rollout after the first
+    scaled_to: tuple[int, int] | None = None  # the last minimum and maximum asked for
     cost_at_most: bool = False  # the cloud does not say for how long it really billed
 
 
@@ -210,7 +223,7 @@ class Instance(Value):
             if self.ended_at and not rental.launched:
                 return 0.0
             until = max(until, (rental.began_at or self.created_at) + 60)
-            earlier_usd = rental.earlier_usd
+            earlier_usd = rental.earlier_usd + sum(each.usd_by(until) for each in rental.overlaps)
         return round(earlier_usd + self._usd_at_this_rate(until), 6)
 
     @property
@@ -231,6 +244,12 @@ class Instance(Value):
         assert self.rental
         self.rental.earlier_usd += self._usd_at_this_rate(at)
         self.rental.rate_since = max(at, self.rate_since)
+
+    def charge_for(self, copies: int, since: float) -> None:
+        assert self.rental
+        self.close_rate(since)
+        self.rental.copies = copies
+        self.rental.most_usd_per_hour = self.all_in_usd_per_hour
 
     def _usd_at_this_rate(self, until: float) -> float:
         return self.all_in_usd_per_hour * max(0, until - self.rate_since) / 3600

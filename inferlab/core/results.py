@@ -13,13 +13,14 @@ NODES_SHOWN = 8  # in a run's method; its trials have all
 
 class Billing(Value):
     usd_per_hour: float
+    at_most: bool = optional(False, "A service is counted at its maximum.")
     instances: list[str]
     nearest_deadline: str
 
     def __str__(self) -> str:
         return (
-            f"Billing: ${self.usd_per_hour:g} an hour for {', '.join(self.instances)}; "
-            f"the nearest deadline is {self.nearest_deadline}."
+            f"Billing: {'up to ' * self.at_most}${self.usd_per_hour:g} an hour for "
+            f"{', '.join(self.instances)}; the nearest deadline is {self.nearest_deadline}."
         )
 
 
@@ -101,6 +102,7 @@ class Reply(Result):
     ttft_ms: float | None
     tpot_ms: float | None
     response_time_s: float
+    wake_s: float | None = optional(description="Until a service first answered. In no figure.")
     chars_left_off: int = optional(0)
 
 
@@ -110,6 +112,7 @@ class Health(Result):
     summary: str
     reply: str
     ttft_ms: float | None
+    wake_s: float | None = optional(description="Until a service first answered. In no figure.")
     observed: Observed
 
 

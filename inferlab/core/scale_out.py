@@ -9,13 +9,14 @@ from inferlab.core import limits
 from inferlab.core.settings import Flat
 from inferlab.core.workload import InputTokens, SweepWorkload, Users
 
-OVERLOAD = 1.5  # times what one instance takes
+# Times what the warm instances take. Cloud Run starts another at about 0.6.
+LIGHT_LOAD, OVERLOAD = 0.5, 1.5
 
 
 class ScaleOutTest(Flat):
     max_instances: int = Field(default=2, ge=2, le=10, description="During the test.")
     users: Annotated[list[Users], Field(min_length=1, max_length=4)] | None = Field(
-        default=None, description="Steps. Default: concurrency x 1, 1.5."
+        default=None, description="Steps. Default: concurrency x 0.5, 1.5."
     )
     seconds: float | None = Field(
         default=None,
@@ -28,9 +29,9 @@ class ScaleOutTest(Flat):
         default=128, ge=1, le=limits.MAX_OUTPUT_TOKENS, description="Reply length."
     )
 
-    def workload(self, concurrency: int, step_s: float) -> SweepWorkload:
+    def workload(self, warm_users: int, step_s: float) -> SweepWorkload:
         return SweepWorkload(
-            users=self.users or [concurrency, ceil(concurrency * OVERLOAD)],
+            users=self.users or [max(1, int(warm_users * LIGHT_LOAD)), ceil(warm_users * OVERLOAD)],
             seconds=self.seconds or step_s,
             input_tokens=[self.input_tokens] if self.input_tokens else None,
             output_tokens=self.output_tokens,

@@ -1,5 +1,7 @@
 """Single chat requests: a health check, and a user's own question."""
 
+import time
+
 from inferlab.agent.commands import WhoHolds
 from inferlab.agent.jobs import Prompt, Prompts
 from inferlab.agent.probes import Answer, Chat
@@ -19,13 +21,31 @@ from inferlab.lab.snapshots import Snapshot, engine_of, ready
 
 HEALTH_PROMPT = "In two or three sentences, explain why the sea is salty."
 HEALTH_TOKENS = 64
+HEALTH_TIMEOUT_S = 40.0
 LEAST_JUDGED_CHUNKS = 8
+NO_ROOM_YET = (429, 503)  # from the platform, and from an engine that is loading
+WAKE_PAUSE_S = 1.0
+LEAST_AFTER_WAKING_S = 10.0
 
 
 def verify(lab: Lab, name: str) -> Health:
     snapshot = ready(lab, name)
-    question = Question(prompt=HEALTH_PROMPT, output_tokens=HEALTH_TOKENS)
-    answer = _ask(lab, snapshot, question)
+    question = Question(
+        prompt=HEALTH_PROMPT, output_tokens=HEALTH_TOKENS, timeout_s=HEALTH_TIMEOUT_S
+    )
+    answer, wake_s = _wake_and_ask(lab, snapshot, question)
+    if answer is None:
+        waking = _waking(snapshot, question)
+        return Health(
+            instance=name,
+            ok=None,
+            summary=waking.summary,
+            reply="",
+            ttft_ms=None,
+            observed=observe_now(lab, snapshot.deployment),
+            findings=[waking],
+            next_step=waking.next_step,
+        )
     record, text = answer.record, answer.text if answer.text.strip() else answer.reasoning
     observed = observe_now(lab, snapshot.deployment)  # after the request, which may load the model
     # A slow model is not a broken one: what came in time is enough to judge.
@@ -39,6 +59,7 @@ def verify(lab: Lab, name: str) -> Health:
         summary=problem.summary if problem else f"The model gave a real reply{', slowly' * slow}.",
         reply=text[:1000],
         ttft_ms=tidy(record.ttft_s, MS),
+        wake_s=tidy(wake_s),
         observed=observed,
         findings=[
             *filter(None, [problem]),
@@ -51,7 +72,10 @@ def verify(lab: Lab, name: str) -> Health:
 
 def query(lab: Lab, name: str, question: Question) -> Reply:
     snapshot = ready(lab, name)
-    answer = _ask(lab, snapshot, question)
+    answer, wake_s = _wake_and_ask(lab, snapshot, question)
+    if answer is None:
+        waking = _waking(snapshot, question)
+        raise LabError(waking.summary, waking.next_step)
     record = answer.record
     if record.failure:
         findings = [failure := _failure(record)]
@@ -69,7 +93,40 @@ def query(lab: Lab, name: str, question: Question) -> Reply:
         ttft_ms=tidy(record.ttft_s, MS),
         tpot_ms=tidy(record.tpot_s, MS),
         response_time_s=round(record.last_s or record.end_s, 4),
+        wake_s=tidy(wake_s),
         findings=findings,
+    )
+
+
+def _wake_and_ask(
+    lab: Lab, snapshot: Snapshot, question: Question
+) -> tuple[Answer | None, float | None]:
+    """A service first answers one token, so that no cold start is in the reply's timings. Returns
+    that wait too, and no answer if it outlasts the question's time."""
+    if not lab.services(snapshot.instance):
+        return _ask(lab, snapshot, question), None
+    began = time.monotonic()
+    while (left_s := began + question.timeout_s - time.monotonic()) > 0:
+        knock = Question(prompt="Hi", output_tokens=1, timeout_s=min(left_s, question.timeout_s))
+        record = _ask(lab, snapshot, knock).record
+        if record.status in NO_ROOM_YET:
+            time.sleep(WAKE_PAUSE_S)
+        elif record.failure != "timeout":
+            wake_s = time.monotonic() - began
+            left_s = max(question.timeout_s - wake_s, min(question.timeout_s, LEAST_AFTER_WAKING_S))
+            answer = _ask(lab, snapshot, question.model_copy(update={"timeout_s": left_s}))
+            return answer, None if record.failure else wake_s
+    return None, None
+
+
+def _waking(snapshot: Snapshot, question: Question) -> Finding:
+    cold_s = snapshot.deployment.startup.get("instance_start_to_probe_s")
+    return Finding(
+        code="waking",
+        summary=f"No instance answered in {question.timeout_s:g} s, so the service is most likely "
+        "waking." + (f" Its last cold start took {cold_s:g} s." if cold_s else ""),
+        evidence={"failure": "timeout", "cold_start_s": cold_s},
+        next_step="It goes on starting: repeat the call. If it never answers, see get_logs.",
     )
 
 

@@ -89,6 +89,14 @@ def worst_case_usd(cloud: Cloud, most_usd_per_hour: float, lifetime_s: float) ->
     return ceil(most_usd_per_hour * (lifetime_s + cloud.overrun_s) / 3600 * 1e4) / 1e4
 
 
+def rollout_usd(cloud: Cloud, usd_per_hour: float, install_minutes: float, copies: int) -> float:
+    """The most that one more rollout adds: a service's old revision bills beside the new one.
+    A machine is the same one throughout."""
+    if "max_instances" not in cloud.order_fields:
+        return 0.0
+    return worst_case_usd(cloud, usd_per_hour * copies, install_minutes * 60)
+
+
 def outline(lab: Lab, ask: Ask, kind: MachineType) -> Outline:
     cloud, engine, settings = lab.cloud(ask.provider), ask.engine, ask.settings
     known = engine_for(lab, engine)
@@ -144,8 +152,9 @@ def checked(
         if staged and deployment.weights:
             deployment.weights = staged.model_copy(update={"path": deployment.weights.path})
         deployment.id = identity or deployment.id
-        deployment.command = autoscaler.command(ask.order, found.kind, work)
-        return plans.annotated(deployment, found.sizing), work
+        deployment = plans.annotated(deployment, found.sizing)
+        deployment.findings += autoscaler.bucket_findings(ask.order, found.kind.region)
+        return deployment, work
     patch = plans.patch_for(found.sizing)
     compiled = compile_unseen(
         lab, found.machine, instance, ask.engine, ask.model, ask.settings, patch, identity

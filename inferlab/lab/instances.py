@@ -26,6 +26,7 @@ from inferlab.lab.snapshots import (
     details,
     last_lines,
     look,
+    money_findings,
     read_log,
     require_usable,
     row,
@@ -115,6 +116,7 @@ def deploy(
 ) -> InstanceResult:
     """What is left out stays as it is. A refused change leaves the old deployment running."""
     with lab.changing(name):
+        _refuse_during_a_scale_out(lab, name)
         snapshot = _ours(lab, name)
         current = snapshot.deployment
         engine, model = engine or current.engine, model or current.model
@@ -144,22 +146,25 @@ def update(
     min_instances: int | None = None,
     max_instances: int | None = None,
 ) -> InstanceResult:
-    from inferlab.lab import rentals
-
-    if (ttl_minutes, min_instances, max_instances) == (None, None, None):
+    scales = (min_instances, max_instances) != (None, None)
+    if ttl_minutes is None and not scales:
         raise LabError("There is nothing to change.", "Give ttl_minutes, or a service's scaling.")
     deadline = None if ttl_minutes is None else time.time() + _lifetime_s(ttl_minutes)
     with lab.changing(name):
+        if scales:
+            _refuse_during_a_scale_out(lab, name)
         snapshot = _ours(lab, name)
         instance = snapshot.instance
         require_usable(snapshot)
         if snapshot.unreachable and not instance.rental:
             raise snapshot.unreachable
-        if (min_instances, max_instances) != (None, None):
+        if scales:
+            from inferlab.lab import services
+
             now = instance.rental.terms if instance.rental else {}
             least = now.get("min_instances", 0) if min_instances is None else min_instances
             most = now.get("max_instances", 1) if max_instances is None else max_instances
-            rentals.rescale(lab, instance, least, most)
+            services.rescale(lab, instance, least, most)
         if deadline:
             deadlines.move(lab, instance, deadline)
     return details(lab, look(lab, instance))
@@ -172,7 +177,7 @@ def list_all(lab: Lab, include_terminated: bool = False) -> InstanceList:
     shown = ended[: max(0, MOST_LISTED - len(snapshots))]
     snapshots += [look(lab, instance) for instance in shown]
     unreachable = [host_unreachable(s.unreachable) for s in snapshots if s.unreachable]
-    doubts = [finding for s in snapshots for finding in deadlines.findings(s.instance)]
+    doubts = [finding for s in snapshots for finding in money_findings(s)]
     return InstanceList(
         instances=list(map(row, snapshots)),
         left_off=len(ended) - len(shown),
@@ -239,7 +244,7 @@ def _start(
     settings: Settings,
     skip_fit_check: bool,
 ) -> None:
-    from inferlab.lab import plans, rentals  # slow to load, and a sweep has no use for them
+    from inferlab.lab import plans, rentals, services  # slow to load, and no use to a sweep
 
     host, asked = lab.host(instance), (engine, model, settings, skip_fit_check)
     if replaced and instance.rental:
@@ -256,7 +261,7 @@ def _start(
         save_output(lab, instance)
     deployment.created_at = time.time()
     if isinstance(work, Contained):
-        return rentals.roll_out(lab, instance, deployment, work)
+        return services.roll_out(lab, instance, deployment, work)
     # The row comes first, so that nothing can run that the ledger does not know of.
     lab.ledger.add(instance, deployment)
     try:
@@ -268,6 +273,13 @@ def _start(
     except (LabError, OSError):
         lab.ledger.withdraw(deployment)
         raise
+
+
+def _refuse_during_a_scale_out(lab: Lab, name: str) -> None:
+    if lab.services(instance := lab.instance(name)):
+        from inferlab.lab import scale_out  # slow to load
+
+        scale_out.require_none(lab, instance)
 
 
 def _ours(lab: Lab, name: str) -> Snapshot:

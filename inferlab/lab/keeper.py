@@ -51,8 +51,8 @@ class Keeper:
             return
         self._looked_at[instance.id] = now
         instance = deadlines.read_back(lab, instance)
-        state = snapshots.look(lab, instance).state
-        if state == "terminated":
+        snapshot = snapshots.look(lab, instance)
+        if (state := snapshot.state) == "terminated":
             return
         if state != "failed":
             self._failed_at.pop(instance.id, None)
@@ -62,9 +62,11 @@ class Keeper:
         elif failed_s >= lab.cloud(instance.provider).grace_s:
             teardown.end(lab, instance, "It was ended: it had no engine.")
         elif lab.services(instance):
-            from inferlab.lab import scale_out  # slow to load
+            from inferlab.lab import scale_out, services  # slow to load
 
             scale_out.settle(lab, instance)
+            if snapshot.stop_fault:
+                services.arm_again(lab, instance)
 
     def _why_due(self, instance: Instance, now: float) -> str | None:
         cloud = self._lab.cloud(instance.provider)

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -43,6 +44,7 @@ class Lab:
             ) from error
         self.ledger = Ledger(self.home / "ledger.sqlite")
         self.runs = RunStore(self.home)
+        self._changing: set[tuple[int, str]] = set()  # by which thread
         self.this_machine = LocalHost(self.home, PurePosixPath(self.cache))
         self.ssh = SshProvider(self.home, self.cache)
         self.autoscalers: dict[str, Autoscaler] = {
@@ -138,14 +140,14 @@ class Lab:
         return self.providers[instance.provider].host(instance)
 
     def billing(self) -> Billing | None:
-        now = time.time()
+        now, live = time.time(), self.ledger.live()
         priced = [
             (
                 instance.name,
                 instance.all_in_usd_per_hour,
                 min([instance.deadline, *instance.pending_deadlines]),
             )
-            for instance in self.ledger.live()
+            for instance in live
             # In a cloud, it counts until its end has been confirmed.
             if instance.usd_per_hour
             and instance.deadline
@@ -156,6 +158,7 @@ class Lab:
         names, prices, deadlines = zip(*priced, strict=True)
         return Billing(
             usd_per_hour=round(sum(prices), 6),
+            at_most=any(map(self.services, live)),
             instances=list(names),
             nearest_deadline=as_time(min(deadlines)),
         )
@@ -163,11 +166,16 @@ class Lab:
     @contextmanager
     def changing(self, name: str, patience_s: float = NAME_PATIENCE_S) -> Iterator[None]:
         """One change at a time to the instance of this name, across all servers and CLIs."""
+        if (holder := (threading.get_ident(), name)) in self._changing:
+            yield  # as a part of the change that this thread is making
+            return
         digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:16]
         lock = acquire(self.home / "locks" / digest, patience_s)
         if lock is None:
             raise LabError(f"Another call is still changing {name!r}.", "Try again shortly.")
+        self._changing.add(holder)
         try:
             yield
         finally:
+            self._changing.remove(holder)
             os.close(lock)

@@ -4,16 +4,13 @@ import time
 
 from inferlab.core.errors import LabError
 from inferlab.core.nouns import Deployment, Finding, Instance, Rental, new_id
-from inferlab.core.orders import Order
 from inferlab.core.settings import Settings
-from inferlab.hosts.host import UnreachableError
 from inferlab.lab import budget, cloud_plans, keeper
 from inferlab.lab.cloud_plans import Ask, Outline
 from inferlab.lab.lab import Lab
 from inferlab.lab.snapshots import Snapshot, look
-from inferlab.providers.cloud import Contained, NotLaunchedError, Work
+from inferlab.providers.cloud import MAY_APPEAR_S, Contained, NotLaunchedError, Work
 
-MAY_APPEAR_S = 120.0  # after a launch that was never answered
 _AFTER_THE_ENGINE_IS_INSTALLED = {"download model", "start engine"}
 
 
@@ -56,6 +53,8 @@ def rent(lab: Lab, name: str, ask: Ask, ttl_minutes: float | None, skip_fit_chec
             cost_at_most=ask.provider in lab.autoscalers,
         ),
     )
+    if isinstance(work, Contained):
+        deployment.command = lab.autoscalers[ask.provider].command_of(instance, work)
     with budget.reserving(lab) as budget_usd:
         lab.ledger.add(instance, deployment, budget_usd)
     _launch(lab, instance, deployment, work)
@@ -106,57 +105,22 @@ def compile_change(
     return deployment, work
 
 
-def roll_out(lab: Lab, instance: Instance, deployment: Deployment, work: Contained) -> None:
-    lab.ledger.add(instance, deployment)
-    try:
-        lab.autoscalers[instance.provider].replace(instance, deployment, work)
-    except UnreachableError:
-        raise  # it may have begun, so the row stays
-    except LabError:
-        lab.ledger.withdraw(deployment)
-        raise
-    lab.ledger.update_instance(instance)
-
-
-def rescale(lab: Lab, instance: Instance, min_instances: int, max_instances: int) -> None:
-    """The reservation covers the larger maximum until the change has been read back."""
-    autoscaler, rental = lab.services(instance), instance.rental
-    if autoscaler is None or rental is None:
-        raise LabError(f"{instance.name!r} does not scale.", "Only provider cloudrun does.")
-    wanted = {"min_instances": min_instances, "max_instances": max_instances}
-    Order.model_validate(wanted)
-    autoscaler.check_minimum(min_instances)
-
-    def cover(copies: int) -> None:
-        instance.close_rate(time.time())
-        rental.copies = copies
-        rental.most_usd_per_hour = instance.all_in_usd_per_hour
-        reserve(lab, instance)
-
-    terms, copies = dict(rental.terms), rental.copies
-    cover(max(max_instances, copies))
-    rental.terms |= wanted
-    try:
-        autoscaler.scale(instance)
-    except UnreachableError as error:
-        doubt = f"Its scaling may have changed, so {rental.copies} instances are counted."
-        raise UnreachableError(f"{error.cause} {doubt}", error.next_step) from error
-    except LabError:
-        rental.terms = terms
-        cover(copies)
-        raise
-    cover(max_instances)
-
-
 def reserve(lab: Lab, instance: Instance) -> None:
-    """Store it, with its worst case until the latest deadline that may be in force."""
+    """Store it with its worst case, unless the budget cannot cover that."""
+    assert instance.rental
+    instance.rental.reserved_usd = worst_case_usd(lab, instance)
+    with budget.reserving(lab) as budget_usd:
+        lab.ledger.update_instance(instance, budget_usd)
+
+
+def worst_case_usd(lab: Lab, instance: Instance) -> float:
+    """Until the latest deadline that may be in force."""
     rental, cloud = instance.rental, lab.cloud(instance.provider)
     assert rental
     left_s = max(0.0, instance.latest_deadline - instance.rate_since)
     left_usd = cloud_plans.worst_case_usd(cloud, rental.most_usd_per_hour, left_s)
-    rental.reserved_usd = round(rental.earlier_usd + left_usd, 4)
-    with budget.reserving(lab) as budget_usd:
-        lab.ledger.update_instance(instance, budget_usd)
+    overlaps_usd = sum(each.usd_by(each.until) for each in rental.overlaps)
+    return round(rental.earlier_usd + left_usd + overlaps_usd, 4)
 
 
 def _outline(lab: Lab, instance: Instance, engine: str, model: str, settings: Settings) -> Outline:

@@ -16,7 +16,7 @@ from inferlab.core.nouns import Finding, Instance, Run
 from inferlab.core.scale_out import ScaleOutTest
 from inferlab.lab import measure, worker
 from inferlab.lab.lab import Lab
-from inferlab.lab.snapshots import look, ready
+from inferlab.lab.snapshots import look, ready, why_rollout_failed
 from inferlab.lab.waiting import describe
 
 POLL_S = 0.1
@@ -34,25 +34,39 @@ def start(lab: Lab, name: str, test: ScaleOutTest) -> str:
     """Returns the run's id. The test then goes on by itself."""
     if not lab.services(lab.instance(name)):
         raise LabError(f"{name!r} does not scale out.", "Only provider cloudrun does.")
-    settle(lab, lab.instance(name))
     with lab.changing(name):
-        for earlier in _drivers(lab, lab.instance(name)):
-            if earlier.active or earlier.owes_restore:
-                raise LabError(
-                    f"An earlier scale-out test of {name!r} has not put its maximum back yet.",
-                    f"See get_run(run={earlier.run.id!r}), or stop it with cancel_run.",
-                )
+        require_none(lab, lab.instance(name))
         snapshot = ready(lab, name)
         assert snapshot.instance.rental
-        concurrency = snapshot.instance.rental.terms["concurrency"]
+        terms = snapshot.instance.rental.terms
+        warm = max(1, terms["min_instances"])
+        if test.max_instances < (least := max(warm + 1, terms["max_instances"])):
+            raise LabError(
+                f"{name!r} runs {terms['min_instances']} to {terms['max_instances']} instances, so "
+                f"a test with max_instances={test.max_instances} would "
+                + ("have none to add." if test.max_instances <= warm else "lower its maximum."),
+                f"Give {least} or more, or first lower its scaling with update_instance.",
+            )
         step_s = measure.longest_start_s(snapshot.instance)
         if seen_s := snapshot.deployment.startup.get("instance_start_to_probe_s"):
             # A TCP probe says nothing of how long the model takes.
             step_s = step_s if snapshot.instance.order.probe == "tcp" else seen_s + AFTERMATH_S
-        run, job = measure.prepare(lab, snapshot, test.workload(concurrency, round(step_s)))
+        workload = test.workload(terms["concurrency"] * warm, round(step_s))
+        run, job = measure.prepare(lab, snapshot, workload)
         run.kind, run.max_instances = "scale_out", test.max_instances
         Driver(lab, run).launch(Plan(test.max_instances, job))
     return run.id
+
+
+def require_none(lab: Lab, instance: Instance) -> None:
+    """A change would spoil a test that is under way, and the test's end would undo it."""
+    for driver in _drivers(lab, instance):
+        driver.settle()
+        if driver.active or driver.owes_restore:
+            raise LabError(
+                f"A scale-out test of {instance.name!r} has not put its maximum back yet.",
+                f"See get_run(run={driver.run.id!r}), or stop it with cancel_run.",
+            )
 
 
 def settle(lab: Lab, instance: Instance) -> None:
@@ -141,7 +155,9 @@ class Driver:
         self._await_rollout()
         if stopped := self._stopped():
             return stopped
-        ready(self._lab, self.run.instance.name)
+        if why := why_rollout_failed(ready(self._lab, self.run.instance.name)):
+            cause = f"The maximum could not be raised, and the service is as it was. {why.cause}"
+            return Status("failed", cause=cause, next_step=why.next_step)
         reporter.stage("load")
         self._lab.this_machine.ask(Start(self.run.folder, plan.load))
         while (status := self._lab.runs.folder(self.run).read_status()) and status.active:
@@ -181,13 +197,13 @@ class Driver:
             self._former_maximum.unlink(missing_ok=True)
 
     def _rescale(self, instance: Instance, maximum: int) -> None:
-        from inferlab.lab import rentals  # slow to load, and reading a run has no use for it
+        from inferlab.lab import services  # slow to load, and reading a run has no use for it
 
         assert instance.rental
         terms = instance.rental.terms
         # `copies` stays high until a change has been read back, whatever the terms say.
         if (terms["max_instances"], instance.rental.copies) != (maximum, maximum):
-            rentals.rescale(self._lab, instance, min(terms["min_instances"], maximum), maximum)
+            services.rescale(self._lab, instance, min(terms["min_instances"], maximum), maximum)
 
     def _live_instance(self) -> Instance | None:
         instance = self._lab.ledger.with_id(self.run.instance.id)

@@ -2,13 +2,14 @@
 
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 
 from inferlab.agent.commands import ListProcesses, ReadFacts
 from inferlab.agent.folder import DEADLINE, Status
 from inferlab.analysis.deployments import deployment_findings
+from inferlab.analysis.services import drift_findings, failed_rollout
 from inferlab.core.errors import LabError
 from inferlab.core.nouns import AT_DEADLINE, Deployment, Finding, Instance, as_time, one_of_each
 from inferlab.core.results import InstanceResult, InstanceRow, InstanceState, StageTime
@@ -21,7 +22,7 @@ from inferlab.lab import deadlines
 from inferlab.lab.deployments import engine_for
 from inferlab.lab.jobs import JobView, host_unreachable
 from inferlab.lab.lab import ENDPOINT, Lab
-from inferlab.providers.cloud import UNUSABLE, Autoscaler, Sighting
+from inferlab.providers.cloud import FAILED_ROLLOUT, UNUSABLE, Autoscaler, Sighting
 
 START_GRACE_S = 15.0  # between a deployment's row and its job
 LOG_LAG_S = 600.0  # for which a platform's log is read again
@@ -40,6 +41,7 @@ class Snapshot:
     error: str | None = None
     unreachable: UnreachableError | None = None  # then the state is the last one known
     unusable: bool = False  # it can only be terminated
+    stop_fault: LabError | None = None  # why a service's cloud-side stop cannot be counted on
 
     @property
     def folder(self) -> str:
@@ -88,12 +90,11 @@ def _look(lab: Lab, instance: Instance, deployment: Deployment) -> Snapshot:
 
 
 def _look_in_cloud(lab: Lab, instance: Instance, deployment: Deployment) -> Snapshot:
-    assert instance.rental
-    cloud, job = (
-        lab.cloud(instance.provider),
-        JobView(lab, instance, instance.folder_of(deployment)),
-    )
-    sighting = Sighting() if instance.ended_at else cloud.sight(instance)
+    sighting = Sighting() if instance.ended_at else lab.cloud(instance.provider).sight(instance)
+    if sighting.terms:
+        from inferlab.lab import services  # slow to load
+
+        instance = services.follow(lab, instance, sighting)
     if _charge(instance, sighting):
         lab.ledger.update_instance(instance)
     if sighting.ended_at:
@@ -101,7 +102,15 @@ def _look_in_cloud(lab: Lab, instance: Instance, deployment: Deployment) -> Snap
     if sighting.address and sighting.address != deployment.address:
         deployment.address = sighting.address
         lab.ledger.update_deployment(deployment)
-    status = job.status()
+    return replace(_as_sighted(lab, instance, deployment, sighting), stop_fault=sighting.stop_fault)
+
+
+def _as_sighted(
+    lab: Lab, instance: Instance, deployment: Deployment, sighting: Sighting
+) -> Snapshot:
+    assert instance.rental
+    cloud = lab.cloud(instance.provider)
+    status = JobView(lab, instance, instance.folder_of(deployment)).status()
     if instance.ended_at:
         why = status.cause if status and status.state == "failed" else None
         return Snapshot(instance, deployment, status, "terminated", why)
@@ -243,13 +252,15 @@ def details(lab: Lab, snapshot: Snapshot) -> InstanceResult:
         command=deployment.command,
         log_tail=last_lines(log, TAIL_BYTES) or None,
         findings=one_of_each(
-            [*causes, *deadlines.findings(snapshot.instance), *deployment_findings(deployment)]
+            [*causes, *money_findings(snapshot), *deployment_findings(deployment)]
         ),
         next_step=_next_step(snapshot),
     )
     if rental := snapshot.instance.rental:
         result.account, result.terms = rental.account, rental.terms
         result.worst_case_usd = rental.reserved_usd
+    if snapshot.state == "ready" and (why := why_rollout_failed(snapshot)):
+        result.findings.insert(0, failed_rollout(why))
     if snapshot.unreachable:
         result.findings.insert(0, host_unreachable(snapshot.unreachable))
         result.next_step = snapshot.unreachable.next_step
@@ -259,6 +270,18 @@ def details(lab: Lab, snapshot: Snapshot) -> InstanceResult:
         then = "Then call deploy_model, or terminate_instance." if live else result.next_step
         result.next_step = f"{causes[0].next_step} {then}"
     return result
+
+
+def money_findings(snapshot: Snapshot) -> list[Finding]:
+    instance = snapshot.instance
+    return [*drift_findings(instance, snapshot.stop_fault), *deadlines.findings(instance)]
+
+
+def why_rollout_failed(snapshot: Snapshot) -> LabError | None:
+    """Of a service whose earlier revision still serves."""
+    status = snapshot.status
+    cause = status.outputs.get(FAILED_ROLLOUT) if status else None
+    return LabError(cause, status.next_step) if status and cause else None
 
 
 def read_log(lab: Lab, snapshot: Snapshot) -> tuple[str, list[Finding]]:

@@ -20,7 +20,7 @@ from inferlab.lab.lab import Lab
 from inferlab.lab.waiting import Progress
 from inferlab.lab.weights import resolve_weights
 from inferlab.providers.cloudrun.project import Project
-from inferlab.providers.cloudrun.storage import Folder, Staged, Stored
+from inferlab.providers.cloudrun.storage import Folder, Staged, Stored, distant_bucket
 from inferlab.store.config import GcpConfig
 
 _STAGE = "stage model"
@@ -39,7 +39,8 @@ class Staging(Result):
 def stage(lab: Lab, model: str, bucket: str, engine: str, progress: Progress) -> Staging:
     launcher = containers.launcher_for(lab, engine)
     named = containers.named_weights(model, launcher)
-    folder = Folder(Project(lab.config.gcp or GcpConfig()), bucket, containers.staged_as(named))
+    project = Project(lab.config.gcp or GcpConfig())
+    folder = Folder(project, bucket, containers.staged_as(named))
     stored = folder.files()
     if named.format == "ollama":
         weights, files = _ollama_files(named)
@@ -64,6 +65,7 @@ def stage(lab: Lab, model: str, bucket: str, engine: str, progress: Progress) ->
         files_copied=len(missing),
         files_skipped=len(files) - len(missing),
         copied_bytes=sum(file.size for file in missing),
+        findings=distant_bucket(project, folder.bucket),
         next_step=f"Deploy it with weights_bucket={folder.bucket}. Its storage bills until you "
         f"delete it: `gcloud storage rm -r {folder.url}/`.",
     )

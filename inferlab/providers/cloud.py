@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from inferlab.agent.jobs import DeployJob
 from inferlab.core.containers import Container
 from inferlab.core.errors import LabError
-from inferlab.core.nouns import Address, Deployment, Instance, Weights
+from inferlab.core.nouns import Address, Deployment, Finding, Instance, Weights
 from inferlab.core.offers import MachineType, Quotas
 from inferlab.core.orders import Needs, Order
 from inferlab.core.platform import InstanceEvents, Usage
@@ -16,6 +16,9 @@ from inferlab.providers.provider import Provider
 
 # In a failed status's outputs, if the machine can take no other job: how it ends itself, or None.
 UNUSABLE = "unusable"
+# In a serving status's outputs, if a revision that only changed its scaling failed: why.
+FAILED_ROLLOUT = "failed_rollout"
+MAY_APPEAR_S = 120.0  # after a launch that was never answered
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,11 @@ class Sighting:
     stopped_usd_per_hour: float | None = None
     guessed: bool = False  # `ended_at` is only the latest that it can have been
     missing_for_s: float | None = None  # since it was asked for, if it has never appeared
+    # Of a service that is there:
+    terms: dict[str, Any] = field(default_factory=dict)  # its scaling and its stop, as they are
+    changed_at: float | None = None
+    settled_at: float | None = None  # when its last rollout ended, unless one is under way
+    stop_fault: LabError | None = None  # why the stop that it had or needs cannot be counted on
 
 
 @dataclass(frozen=True)
@@ -143,6 +151,9 @@ class Autoscaler(Cloud, Protocol):
     def command(self, order: Order, machine: MachineType, work: Contained) -> str:
         """What a person would type to make the same service."""
 
+    def command_of(self, instance: Instance, work: Contained) -> str:
+        """The same, with this one's name and scaling."""
+
     def check_minimum(self, min_instances: int) -> None: ...
 
     def check_weights(
@@ -150,10 +161,13 @@ class Autoscaler(Cloud, Protocol):
     ) -> Weights | None:
         """What was staged for it, if it reads a bucket. Refuses a model that is not all there."""
 
+    def bucket_findings(self, order: Order, region: str) -> list[Finding]: ...
+
     def replace(self, instance: Instance, deployment: Deployment, work: Contained) -> None: ...
 
-    def scale(self, instance: Instance) -> None:
-        """To the minimum and maximum in its terms, and read that back."""
+    def scale(self, instance: Instance, before_rollout: Callable[[], None]) -> None:
+        """To what it is `scaled_to`, and read that back. `before_rollout` is called if that takes
+        a new revision, and may refuse it."""
 
     def events(self, instance: Instance, since: float, until: float) -> list[InstanceEvents]: ...
 

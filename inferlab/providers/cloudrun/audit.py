@@ -10,13 +10,13 @@ from inferlab.core.errors import LabError
 from inferlab.core.nouns import Instance, as_time
 from inferlab.core.offers import HOURS_PER_MONTH
 from inferlab.core.results import Billable
-from inferlab.providers.cloudrun import names, shapes
+from inferlab.providers.cloudrun import names, shapes, stop
 from inferlab.providers.cloudrun.errors import GoogleError
 from inferlab.providers.cloudrun.project import Project
+from inferlab.providers.cloudrun.service import instance_range
 from inferlab.providers.provider import Survey
 
 PATIENCE_S = 8.0
-DEFAULT_MAXIMUM = 100
 NOT_AUDITED = (
     "Not audited in Google Cloud: buckets, images, secrets, networks, Compute Engine, Cloud Run "
     "jobs and worker pools, services with no GPU, and a service's older revisions."
@@ -45,7 +45,8 @@ def survey(project: Project, known: Sequence[Instance], regions: list[str] | Non
     failed: dict[str, tuple[GoogleError, list[str]]] = {}  # one cause fails every region
     for region, reading in readings.items():
         try:
-            items += [_billable(service, region, known) for service in reading.result()]
+            there = project.in_region(region)
+            items += [_billable(service, there, known) for service in reading.result()]
         except GoogleError as error:
             failed.setdefault(error.kind, (error, []))[1].append(region)
     items.sort(key=lambda item: (not item.ours, -(item.usd_per_month or 0)))
@@ -78,40 +79,38 @@ def redundant(service: run_v2.Service) -> bool:
     return not service.template.gpu_zonal_redundancy_disabled
 
 
-def instance_range(service: run_v2.Service) -> tuple[int, int]:
-    """The service and its revision each have limits, and the tighter holds."""
-    whole, revision = service.scaling, service.template.scaling
-    if whole.scaling_mode == run_v2.ServiceScaling.ScalingMode.MANUAL:
-        return whole.manual_instance_count, whole.manual_instance_count
-    maxima = filter(None, (whole.max_instance_count, revision.max_instance_count))
-    most = min(maxima, default=DEFAULT_MAXIMUM)
-    return min(max(whole.min_instance_count, revision.min_instance_count), most), most
-
-
-def _billable(service: run_v2.Service, region: str, known: Sequence[Instance]) -> Billable:
+def _billable(service: run_v2.Service, project: Project, known: Sequence[Instance]) -> Billable:
     ours = service.labels.get(names.OURS) == "true"
     mark = service.labels.get(names.ID_LABEL) if ours else None
-    deadline = next((each.deadline for each in known if each.id == mark), None)
-    (least, most), price = instance_range(service), _usd_per_hour(service, region)
+    row = next((each for each in known if each.id == mark), None)
+    (least, most), price = instance_range(service), _usd_per_hour(service, project.region)
     monthly = None if price is None else round(least * price * HOURS_PER_MONTH, 2)
     facts = (
         accelerator(service) or "an unnamed GPU",
-        f"minimum {least}, maximum {most} instances",
+        f"minimum {least} and maximum {most}",
         service.invoker_iam_disabled and "public: anyone can start its GPU",
         redundant(service) and "zonally redundant",
         price is None and "price unknown",
     )
+    detail = f"{', '.join(fact for fact in facts if fact)}."
+    if (
+        least
+        and row
+        and row.rental
+        and (fault := stop.fault(project, row.rental.launch.get("stop")))
+    ):
+        detail += f" {fault.cause} With this computer off, it may bill past its deadline."
     return Billable(
         kind="service",
         id=service.name.rpartition("/")[2],
         provider="cloudrun",
         instance=service.annotations.get(names.NAME_ANNOTATION) if ours else None,
         ours=ours,
-        detail=", ".join(fact for fact in facts if fact),
-        region=region,
+        detail=detail,
+        region=project.region,
         usd_per_hour=price,
         usd_per_month=monthly if least else 0,
-        deadline=as_time(deadline) if deadline else None,
+        deadline=as_time(row.deadline) if row and row.deadline else None,
     )
 
 

@@ -18,10 +18,11 @@ from inferlab.agent.folder import JobFolder, Stage, Status
 from inferlab.core.nouns import AT_DEADLINE
 from inferlab.hosts.host import T, UnreachableError
 from inferlab.hosts.local import LocalHost
-from inferlab.providers.cloud import Sighting
-from inferlab.providers.cloudrun import logs, names, tokens
+from inferlab.providers.cloud import FAILED_ROLLOUT, Sighting
+from inferlab.providers.cloudrun import logs, names, stop, tokens
 from inferlab.providers.cloudrun.errors import CHECK, GoogleError
-from inferlab.providers.cloudrun.service import Service
+from inferlab.providers.cloudrun.service import Service, has_failed, instance_range
+from inferlab.providers.cloudrun.spec import stop_terms
 
 _CURES = {
     r"image .*not found|CONTAINER_MISSING": "Check the image's name. A new tag can take hours to "
@@ -79,15 +80,27 @@ class ServiceHost:
         with _reaching():
             found = self.service.read()
         if found:
-            return Sighting(address=tokens.address(found.uri) if found.uri else None)
+            return self._present(found)
         if not self.service.rental.launched:
             return Sighting(reason="Its creation was cut short, and no service has appeared.")
         now, deadline = time.time(), self.service.instance.deadline or 0.0
         if now >= deadline:
-            return Sighting(
-                deadline if self.service.rental.launch.get("stop") else now, AT_DEADLINE
-            )
+            armed = self.service.rental.terms.get("stop_armed")
+            return Sighting(deadline if armed else now, AT_DEADLINE)
         return Sighting(now, "It was deleted from outside inferlab.")
+
+    def _present(self, found: run_v2.Service) -> Sighting:
+        (least, most), task = instance_range(found), self.service.rental.launch.get("stop")
+        fault = stop.fault(self.service.project, task) if task or least else None
+        terms = {"min_instances": least, "max_instances": most}
+        settled = None if found.reconciling else found.terminal_condition.last_transition_time
+        return Sighting(
+            address=tokens.address(found.uri) if found.uri else None,
+            terms=terms | stop_terms(bool(task and not fault), least),
+            changed_at=(found.update_time or found.create_time).timestamp(),
+            settled_at=settled.timestamp() if settled else None,
+            stop_fault=fault,
+        )
 
     def _is_deployment(self, folder: str) -> bool:
         return folder.startswith(self.service.instance.folder)
@@ -114,11 +127,13 @@ class ServiceHost:
         stage = Stage("roll out", began)
         status = Status(stages=[stage])
         status.outputs["revision"] = found.latest_created_revision.rpartition("/")[2] or None
+        served_by = status.outputs["served_by"] = last and last.outputs.get("served_by")
         condition, states = found.terminal_condition, run_v2.Condition.State
         settled = not found.reconciling and found.observed_generation == found.generation
         if settled and condition.state == states.CONDITION_SUCCEEDED:
-            status.state, status.outputs["replies"] = "serving", {}
-        elif not found.reconciling and condition.state == states.CONDITION_FAILED:
+            status.state = "serving"
+            status.outputs |= {"replies": {}, "served_by": found.latest_ready_revision}
+        elif has_failed(found):
             status.state, status.cause = "failed", condition.message or "The rollout failed."
         elif failure := self.service.operation_failure():
             status.state, status.cause = "failed", failure
@@ -135,6 +150,9 @@ class ServiceHost:
                 cure for sign, cure in _CURES.items() if re.search(f"(?i){sign}", status.cause)
             )
             status.next_step = next(cures, "")
+            if served_by == found.latest_ready_revision:  # only a change of scaling failed
+                status.outputs |= {"replies": {}, FAILED_ROLLOUT: status.cause}
+                status.state, status.cause, status.ended_at = "serving", None, None
         return status
 
 

@@ -8,6 +8,8 @@ OURS = "inferlab"  # a label's key, with the value "true"
 ID_LABEL = "inferlab-id"
 NAME_ANNOTATION = "inferlab/name"  # a label cannot hold capitals or dots
 DEPLOYMENT_LABEL = "inferlab-deployment"
+RETRY_ANNOTATION = "inferlab/retry"
+PLANNED = "inferlab-service"
 
 
 def service_id(instance: Instance) -> str:

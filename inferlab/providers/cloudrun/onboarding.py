@@ -25,7 +25,6 @@ class GcpSetup(Result):
 def set_up(
     config_path: Path, project_id: str | None, region: str | None, stop_account: str | None
 ) -> GcpSetup:
-
     config = load_config(config_path).gcp or GcpConfig()
     if stop_account is not None:
         stop_account = stop_account.strip().removeprefix("serviceAccount:")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from inferlab.core.containers import WEIGHTS_MOUNT, Container
 from inferlab.core.errors import LabError
-from inferlab.core.nouns import Deployment, Instance, Weights
+from inferlab.core.nouns import Deployment, Finding, Instance, Weights
 from inferlab.core.offers import MachineType, Quotas
 from inferlab.core.orders import Needs, Order
 from inferlab.core.platform import InstanceEvents, Usage
@@ -18,7 +18,7 @@ from inferlab.hosts.host import UnreachableError
 from inferlab.hosts.local import LocalHost
 from inferlab.providers.cloud import Contained, Quote, Sighting, Strays, Work
 from inferlab.providers.cloudrun import names, shapes
-from inferlab.providers.cloudrun.spec import Spec, cold_start_s
+from inferlab.providers.cloudrun.spec import Spec, cold_start_s, stop_terms
 from inferlab.providers.provider import Survey
 from inferlab.store.config import Config, GcpConfig
 
@@ -28,10 +28,6 @@ if TYPE_CHECKING:
     from inferlab.providers.cloudrun.service import Service
 
 IMAGE_IMPORT_MINUTES = 5
-LAPTOP_OFF = {
-    False: "It is not deleted, but it is private and stops billing once idle for about 10 minutes.",
-    True: "Cloud Tasks deletes it at its deadline.",
-}
 
 
 class CloudRunProvider:
@@ -85,7 +81,10 @@ class CloudRunProvider:
         return (price, price * order.max_instances) if price else None
 
     def command(self, order: Order, machine: MachineType, work: Contained) -> str:
-        return Spec(machine, order, work, self._settings).gcloud()
+        return Spec(machine, order, work, self._settings).gcloud(names.PLANNED)
+
+    def command_of(self, instance: Instance, work: Contained) -> str:
+        return self._spec(instance, work).gcloud(names.service_id(instance))
 
     def quote(self, order: Order, machine: MachineType, needs: Needs) -> Quote:
         if (prices := self.prices(order, machine, needs)) is None:
@@ -98,7 +97,7 @@ class CloudRunProvider:
         _ = project.credentials
         terms = order.model_dump(include={"min_instances", "max_instances", "probe"})
         terms["priced_at"] = machine.priced_at
-        terms["with_the_laptop_off"] = LAPTOP_OFF[bool(project.config.stop_account)]
+        terms |= stop_terms(bool(project.config.stop_account), order.min_instances)
         return Quote(project.id, prices[0], 0.0, prices[1], terms, {})
 
     def check_minimum(self, min_instances: int) -> None:
@@ -120,6 +119,13 @@ class CloudRunProvider:
         project = self._project(region)
         return storage.check_staged(project, order.weights_bucket, container.staged_as, engine)
 
+    def bucket_findings(self, order: Order, region: str) -> list[Finding]:
+        if not order.weights_bucket:
+            return []
+        from inferlab.providers.cloudrun import storage
+
+        return storage.distant_bucket(self._project(region), order.weights_bucket)
+
     def launch(
         self, instance: Instance, deployment: Deployment, work: Work, save: Callable[[], None]
     ) -> None:
@@ -129,10 +135,11 @@ class CloudRunProvider:
     def replace(self, instance: Instance, deployment: Deployment, work: Contained) -> None:
         self._service(instance).replace(deployment, self._spec(instance, work))
 
-    def scale(self, instance: Instance) -> None:
+    def scale(self, instance: Instance, before_rollout: Callable[[], None]) -> None:
         service = self._service(instance)
-        service.arm(instance.deadline or 0.0)
-        service.scale()
+        if service.rental.scaled_to and service.rental.scaled_to[0]:  # going to 0 needs no stop
+            service.arm(instance.deadline or 0.0)
+        service.scale(before_rollout)
 
     def host(self, instance: Instance) -> "ServiceHost":
         from inferlab.providers.cloudrun.host import ServiceHost
@@ -235,4 +242,6 @@ class CloudRunProvider:
 
     def _spec(self, instance: Instance, work: Contained) -> Spec:
         machine = self.machine_type(instance.instance_type or "", instance.region)
-        return Spec(machine, instance.order, work, self._settings)
+        terms = instance.rental.terms if instance.rental else {}
+        scaling = {name: terms[name] for name in ("min_instances", "max_instances")}
+        return Spec(machine, instance.order.model_copy(update=scaling), work, self._settings)

@@ -6,6 +6,7 @@ from inferlab.core.offers import Quota, Quotas
 from inferlab.providers.cloudrun import audit, shapes
 from inferlab.providers.cloudrun.errors import GoogleError
 from inferlab.providers.cloudrun.project import Project
+from inferlab.providers.cloudrun.service import instance_range
 
 API = "https://cloudquotas.googleapis.com/v1"
 WHAT_COUNTS = (
@@ -64,7 +65,7 @@ def _in_use(project: Project, kinds: list[str], notes: list[str]) -> dict[str, i
         notes.append(f"What is in use is unknown. {error}")
         return {}
     return {
-        kind: sum(audit.instance_range(s)[1] for s in services if audit.accelerator(s) == kind)
+        kind: sum(instance_range(s)[1] for s in services if audit.accelerator(s) == kind)
         for kind in kinds
     }
 

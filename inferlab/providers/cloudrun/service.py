@@ -10,14 +10,14 @@ from google.cloud import run_v2
 from inferlab.core.errors import LabError
 from inferlab.core.nouns import Deployment, Instance
 from inferlab.hosts.host import UnreachableError
-from inferlab.providers.cloud import NotLaunchedError
+from inferlab.providers.cloud import MAY_APPEAR_S, NotLaunchedError
 from inferlab.providers.cloudrun import names, stop
 from inferlab.providers.cloudrun.errors import GoogleError
 from inferlab.providers.cloudrun.project import TIMEOUT_S, Project
 from inferlab.providers.cloudrun.spec import Spec
 
 READ_BACK_S = 30.0
-APPEAR_S = TIMEOUT_S + 5  # for a create that was never answered
+DEFAULT_MAXIMUM = 100
 _CALL: dict[str, Any] = {"timeout": TIMEOUT_S, "retry": None}
 
 
@@ -61,7 +61,7 @@ class Service:
         wanted = run_v2.Service(
             labels=labels,
             annotations={names.NAME_ANNOTATION: self.instance.name},
-            scaling=self._scaling(),
+            scaling=_scaling(terms["min_instances"], terms["max_instances"]),
             template=self._template(deployment, spec),
         )
         try:
@@ -80,17 +80,23 @@ class Service:
         found.template = self._template(deployment, spec)
         self._update(found)
 
-    def scale(self) -> None:
-        """To the instance's terms. The service's own limits take effect with no new revision, so
-        the revision's is touched only to raise it."""
-        found, most = self._ours(), self.rental.terms["max_instances"]
-        found.scaling = self._scaling()
-        if found.template.scaling.max_instance_count < most:
-            found.template.scaling.max_instance_count = most
+    def scale(self, before_rollout: Callable[[], None]) -> None:
+        """The service's own limits take effect with no new revision, so the revision's are touched
+        only where they are in the way."""
+        assert self.rental.scaled_to
+        found, (least, most) = self._ours(), self.rental.scaled_to
+        limits = found.template.scaling
+        retry = has_failed(found) and most > instance_range(found)[1]
+        if retry or 0 < limits.max_instance_count < most or limits.min_instance_count > least:
+            before_rollout()
+            limits.min_instance_count = 0
+            limits.max_instance_count = max(limits.max_instance_count, most)
+        if retry:  # the same template would make no new revision
+            found.template.annotations[names.RETRY_ANNOTATION] = str(found.generation)
+        found.scaling = _scaling(least, most)
         self._update(found)
         with suppress(GoogleError):
-            now, least = self._ours().scaling, found.scaling.min_instance_count
-            if (now.min_instance_count, now.max_instance_count) == (least, most):
+            if instance_range(self._ours()) == (least, most):
                 return
         raise UnreachableError("The new scaling did not read back.", "Call update_instance again.")
 
@@ -99,15 +105,11 @@ class Service:
         old = self.rental.launch.get("stop")
         if old or self.project.config.stop_account or self.rental.terms["min_instances"]:
             new = self.rental.launch["stop"] = stop.arm(self.project, self.id, deadline)
-            self.rental.terms["stop_armed"] = True
             if old not in (None, new):
                 stop.disarm(self.project, old)
 
     def delete(self) -> str:
-        appears_by = 0 if self.rental.launched else self.rental.launch.get("at", 0) + APPEAR_S
-        while (found := self.read()) is None and time.time() < appears_by:
-            time.sleep(1)
-        if found:
+        if found := self.read():
             require_ours(found)
             self.rental.launched = True
             try:
@@ -116,6 +118,8 @@ class Service:
             except GoogleError as error:
                 if error.kind not in ("not_found", "unanswered", "conflict"):
                     raise
+        elif not self.rental.launched:
+            return self._give_up_on_it()
         give_up = time.monotonic() + READ_BACK_S
         while self.read():
             if time.monotonic() > give_up:
@@ -126,6 +130,15 @@ class Service:
             f"The service {self.id} is gone. Runs and logs are kept here. Its cost is an upper "
             "bound, which counts the time when it had scaled to zero."
         )
+
+    def _give_up_on_it(self) -> str:
+        if (left_s := self.rental.launch.get("at", 0) + MAY_APPEAR_S - time.time()) > 0:
+            raise LabError(
+                f"The service {self.id} has never been seen, and its creation may still land.",
+                f"That will be known in {left_s + 1:.0f} seconds.",
+            )
+        self._disarm()
+        return f"The service {self.id} never appeared, and cost nothing."
 
     def _unless_it_exists(self, error: GoogleError, in_doubt: bool) -> None:
         refused = error.kind not in ("unanswered", "conflict") and not in_doubt
@@ -160,17 +173,30 @@ class Service:
             raise
         self.rental.launch["operation"] = begun.operation.name
 
-    def _scaling(self) -> run_v2.ServiceScaling:
-        terms = self.rental.terms
-        return run_v2.ServiceScaling(
-            min_instance_count=terms["min_instances"], max_instance_count=terms["max_instances"]
-        )
-
     def _template(self, deployment: Deployment, spec: Spec) -> run_v2.RevisionTemplate:
-        terms = self.rental.terms
-        terms["concurrency"] = spec.concurrency
+        self.rental.terms["concurrency"] = spec.concurrency
         labels = {names.OURS: "true", names.DEPLOYMENT_LABEL: deployment.id}
-        return run_v2.RevisionTemplate(spec.template(labels, terms["max_instances"]))
+        return run_v2.RevisionTemplate(spec.template(labels))
+
+
+def instance_range(service: run_v2.Service) -> tuple[int, int]:
+    """The service and its revision each have limits, and the tighter holds."""
+    whole, revision = service.scaling, service.template.scaling
+    if whole.scaling_mode == run_v2.ServiceScaling.ScalingMode.MANUAL:
+        return whole.manual_instance_count, whole.manual_instance_count
+    maxima = filter(None, (whole.max_instance_count, revision.max_instance_count))
+    most = min(maxima, default=DEFAULT_MAXIMUM)
+    return min(max(whole.min_instance_count, revision.min_instance_count), most), most
+
+
+def has_failed(service: run_v2.Service) -> bool:
+    """Whether its last rollout has."""
+    failed = service.terminal_condition.state == run_v2.Condition.State.CONDITION_FAILED
+    return failed and not service.reconciling
+
+
+def _scaling(least: int, most: int) -> run_v2.ServiceScaling:
+    return run_v2.ServiceScaling(min_instance_count=least, max_instance_count=most)
 
 
 def require_ours(found: run_v2.Service) -> run_v2.Service:

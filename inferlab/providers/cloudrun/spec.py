@@ -25,6 +25,18 @@ def cold_start_s(needs: Needs) -> float:
     return (210 if needs.heavy else 150) + 22 * (needs.weights_gb or UNKNOWN_WEIGHTS_GB)
 
 
+def stop_terms(armed: bool, min_instances: int) -> dict[str, Any]:
+    if armed:
+        fate = "Cloud Tasks deletes it at its deadline."
+    elif min_instances:
+        fate = "Nothing in the cloud is known to delete it, and its minimum bills all the time."
+    else:
+        fate = (
+            "It is not deleted, but it is private and stops billing once idle for about 10 minutes."
+        )
+    return {"stop_armed": armed, "with_the_laptop_off": fate}
+
+
 @dataclass(frozen=True)
 class Spec:
     machine: MachineType
@@ -45,7 +57,7 @@ class Spec:
         """Twice the cold start, since a probe that gives up early bills for nothing."""
         return ceil(min(2 * cold_start_s(self.work.needs), MOST_PROBE_S) / PROBE_PERIOD_S)
 
-    def template(self, labels: dict[str, str], max_instances: int) -> dict[str, Any]:
+    def template(self, labels: dict[str, str]) -> dict[str, Any]:
         container, order, config = self.container, self.order, self.config
         env: list[dict[str, Any]] = [{"name": k, "value": v} for k, v in container.env.items()]
         if config.hf_token_secret:
@@ -75,7 +87,7 @@ class Spec:
             "containers": [only],
             "node_selector": {"accelerator": shapes.accelerator(self.machine)},
             "gpu_zonal_redundancy_disabled": True,
-            "scaling": {"max_instance_count": max_instances},  # which is 100 if unset
+            "scaling": {"max_instance_count": order.max_instances},  # which is 100 if unset
             "max_instance_request_concurrency": self.concurrency,
             "timeout": {"seconds": REQUEST_TIMEOUT_S},
             "service_account": config.service_account or "",
@@ -89,7 +101,7 @@ class Spec:
             template["vpc_access"] = {"network_interfaces": [interface], "egress": "ALL_TRAFFIC"}
         return template
 
-    def gcloud(self) -> str:
+    def gcloud(self, service_id: str) -> str:
         container, order, config = self.container, self.order, self.config
         port = container.port
         check = [f"httpGet.path={container.ready_path}", f"httpGet.port={port}"]
@@ -97,6 +109,10 @@ class Spec:
         probe += [f"periodSeconds={PROBE_PERIOD_S}", f"timeoutSeconds={PROBE_TIMEOUT_S}"]
         probe += [f"failureThreshold={self.probe_tries}"]
         bucket, secret, vpc = order.weights_bucket, config.hf_token_secret, order.direct_vpc
+        program, *args = container.argv
+        if len(set(args)) < len(args):
+            # gcloud refuses a list that repeats a word, and llama.cpp refuses --flag=value.
+            program, args = "sh", ["-c", f"exec {shlex.join(container.argv)}"]
         flags: dict[str, object] = {
             "image": container.image,
             "project": config.project,
@@ -124,13 +140,13 @@ class Spec:
             "subnet": config.subnetwork if vpc else None,
             "vpc-egress": "all-traffic" if vpc else None,
             "set-env-vars": _listed([f"{key}={value}" for key, value in container.env.items()]),
-            "command": container.argv[0],
+            "command": program,
         }
-        argv = ["gcloud", "run", "deploy", "inferlab-NAME"]
+        argv = ["gcloud", "run", "deploy", service_id]
         for flag, value in flags.items():
             if value not in (None, ""):
                 argv += [f"--{flag}"] if value is True else [f"--{flag}", str(value)]
-        return shlex.join([*argv, f"--args={_listed(container.argv[1:])}"])
+        return shlex.join([*argv, f"--args={_listed(args)}"])
 
     @property
     def _memory(self) -> str:

@@ -47,6 +47,20 @@ def arm(project: Project, service_id: str, deadline: float) -> str:
     raise LabError(f"The stop of {service_id} did not read back.", "Repeat the call.")
 
 
+def fault(project: Project, task_name: str | None) -> LabError | None:
+    """Why this stop cannot be counted on, if so."""
+    again = "inferlab arms one within a minute, while this computer is on."
+    if task_name is None:
+        cure = again if project.config.stop_account else _cure(project)
+        return LabError("It has no cloud-side stop.", cure)
+    try:
+        check_queue(project)
+        found = _read(project, "read the stop back", task_name)
+    except LabError as error:
+        return error
+    return None if found else LabError("Its cloud-side stop has been removed.", again)
+
+
 def disarm(project: Project, task_name: str) -> None:
     try:
         project.request("cancel the stop", "DELETE", f"{API}/{task_name}")

@@ -13,7 +13,7 @@ from urllib.parse import quote
 from pydantic import ValidationError
 
 from inferlab.core.errors import LabError
-from inferlab.core.nouns import Value, Weights
+from inferlab.core.nouns import Finding, Value, Weights
 from inferlab.providers.cloudrun.errors import GoogleError, answered
 
 if TYPE_CHECKING:
@@ -56,6 +56,23 @@ def check_staged(project: "Project", bucket: str, prefix: str, engine: str) -> W
         if name not in stored or stored[name].size_bytes != size_bytes:
             raise LabError(f"{folder.url}/{name} is missing or was changed.", f"Run {cure}.")
     return staged.weights
+
+
+def distant_bucket(project: "Project", bucket: str) -> list[Finding]:
+    try:
+        found = project.request(f"read the bucket {bucket}", "GET", f"{API}/storage/v1/b/{bucket}")
+    except GoogleError:  # the role that reads and writes its objects may not read the bucket
+        return []
+    if (location := found["location"].lower()) == project.region:
+        return []
+    finding = Finding(
+        code="distant_bucket",
+        summary=f"The bucket {bucket} is in {location}, so a service in {project.region} pays to "
+        "transfer the weights at every cold start, and starts slower. The budget leaves that out.",
+        evidence={"location": location, "region": project.region},
+        next_step=f"Stage the model in a bucket made with `--location {project.region}`.",
+    )
+    return [finding]
 
 
 class Folder:
