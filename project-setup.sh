@@ -161,5 +161,8 @@ case $mode in
         # Debian 12 has Node 18, where two globals that the Inspector uses are behind flags.
         node_reaches 19 ||
             export NODE_OPTIONS="--experimental-global-customevent --experimental-global-webcrypto"
+        # The tests start hundreds of processes, and each would compile inferlab afresh.
+        unset PYTHONDONTWRITEBYTECODE
+        export PYTEST_ADDOPTS="--numprocesses=3 --dist=loadfile ${PYTEST_ADDOPTS:-}"
         exec .venv/bin/pytest "$@" ;;
 esac

@@ -218,7 +218,7 @@ async def test_a_create_that_was_never_seen_stays_in_the_ledger_for_a_while(
     await assistant.refusal("create_instance", **ORDER)
     gcp.mend()
 
-    unseen = await assistant.terminate_instance(**BOX, force=True)
+    unseen = await assistant.terminate_instance(**BOX)
     assert "never been seen" in unseen.summary and unseen.billing.instances == [ORDER["name"]]
     if lands:
         (call,) = gcp.called("CreateService")

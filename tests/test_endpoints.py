@@ -15,6 +15,7 @@ from inferlab.agent.load.watch import read_metrics
 from inferlab.engines import ENGINES
 from inferlab.engines.signatures import diagnose
 from tests.rig.chat_server import Refusal, words
+from tests.rig.examinee import says
 from tests.rig.http import LoopbackServer
 from tests.rig.streams import delta, ending, text
 
@@ -383,3 +384,17 @@ async def test_terminating_an_attached_server_only_forgets_it(assistant, paced):
 
     assert "still running" in ended.summary and server.truth()["in_flight"] == 0
     assert (await assistant.list_instances()).instances == []
+
+
+async def test_runs_remember_a_failed_health_check_until_one_passes(assistant, chat_server):
+    saying = ["the same again " * 9]
+    await assistant.attach_endpoint(name="mine", url=chat_server(lambda _: says(saying[0])).url)
+
+    sick = await assistant.verify_model_health(instance="mine")
+    doubted = await assistant.sweep("mine")
+    saying[0] = "Rivers carry salt from rocks to the sea."
+    await assistant.verify_model_health(instance="mine")
+
+    assert sick.codes.count("degenerate_output") == 1 and "same again" in sick.summary
+    assert "degenerate_output" in doubted.codes
+    assert "degenerate_output" not in (await assistant.sweep("mine")).codes

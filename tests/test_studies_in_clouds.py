@@ -115,10 +115,12 @@ async def test_the_cloud_run_study_runs_to_its_report(assistant, gcp, on_cloud_r
     quick = {"output_tokens": 16}
     sweeps = quickened("cloud-run-l4", "sweeps", seconds=0.3, repeats=1, **quick)
     scale_outs = quickened("cloud-run-l4", "scale_outs", seconds=2.5, **quick)
-
-    done = await assistant.run_study(
-        file="cloud-run-l4", sweeps=sweeps, scale_outs=scale_outs, wait_s=400
+    study = {"file": "cloud-run-l4", "sweeps": sweeps, "scale_outs": scale_outs}
+    setup.set_budget(
+        on_cloud_run, (await assistant.run_study(**study, preview=True)).worst_case_usd
     )
+
+    done = await assistant.run_study(**study, wait_s=400)
 
     assert (done.state, len(done.runs), done.audit.status) == ("done", 5, "clean"), done
     assert gcp.services == {} and len(gcp.called("CreateService")) == 2

@@ -205,7 +205,9 @@ def _logs(result: results.Logs) -> None:
 
 @body.register
 def _health(result: results.Health) -> None:
-    say(f"{result.instance}: {'healthy' if result.ok else 'NOT healthy'}. {result.summary}", "bold")
+    verdict = {True: "healthy", False: "NOT healthy", None: "waking"}[result.ok]
+    say(f"{result.instance}: {verdict}. {result.summary}", "bold")
+    scale_out.show_wake(result.wake_s)
     if result.reply:
         prose(f"reply: {result.reply}", indent="  ")
 
@@ -220,6 +222,7 @@ def _reply(result: results.Reply) -> None:
         f"{cell(result.ttft_ms)} ms, TPOT {cell(result.tpot_ms)} ms",
         "dim",
     )
+    scale_out.show_wake(result.wake_s)
 
 
 @body.register

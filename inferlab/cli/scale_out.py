@@ -24,11 +24,17 @@ def run_test(
     return follow(lab, scale_out.start(lab, name, test), detach)
 
 
+def show_wake(wake_s: float | None) -> None:
+    from inferlab.cli.render import cell, prose
+
+    if wake_s is not None:
+        prose(f"Waking the service took {cell(wake_s)} s, which is in no figure.")
+
+
 def show_platform(result: RunResult) -> None:
     from inferlab.cli.render import cell, prose
 
-    if result.method.wake_s is not None:
-        prose(f"Waking the service took {cell(result.method.wake_s)} s, which is in no figure.")
+    show_wake(result.method.wake_s)
     if platform := result.platform:
         prose(
             f"Platform ({platform.state}): GPU utilisation {cell(platform.gpu_utilisation)}, GPU "

@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from inferlab.core import limits
+from inferlab.core.errors import LabError
 from inferlab.core.settings import Flat
 from inferlab.core.workload import InputTokens, SweepWorkload, Users
 
@@ -28,6 +29,17 @@ class ScaleOutTest(Flat):
     output_tokens: int = Field(
         default=128, ge=1, le=limits.MAX_OUTPUT_TOKENS, description="Reply length."
     )
+
+    def check(self, minimum: int, maximum: int) -> None:
+        """Refuses a test that could not scale out a service with these limits."""
+        warm = max(1, minimum)
+        if self.max_instances < (least := max(warm + 1, maximum)):
+            harm = "have none to add" if self.max_instances <= warm else "lower its maximum"
+            raise LabError(
+                f"The service runs {minimum} to {maximum} instances, so a test with "
+                f"max_instances={self.max_instances} would {harm}.",
+                f"Give {least} or more, or first lower its scaling with update_instance.",
+            )
 
     def workload(self, warm_users: int, step_s: float) -> SweepWorkload:
         return SweepWorkload(

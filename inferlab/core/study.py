@@ -112,6 +112,7 @@ class Booking(Value):
     # The rest in a cloud only.
     ttl_minutes: float | None = optional()
     most_usd_per_hour: float | None = optional()
+    rollouts_usd: float = optional(0.0, "Of the worst case: old revisions beside new ones.")
     worst_case_usd: float | None = optional()
     account: str | None = optional()
     order: dict[str, Any] = optional({})

@@ -12,7 +12,7 @@ from inferlab.analysis.levels import MS
 from inferlab.analysis.replies import degenerate_output
 from inferlab.analysis.stats import tidy
 from inferlab.core.errors import LabError
-from inferlab.core.nouns import Finding, Observed
+from inferlab.core.nouns import Deployment, Finding, Observed, one_of_each
 from inferlab.core.results import Health, Reply
 from inferlab.core.workload import Question
 from inferlab.lab.endpoints import observe_now
@@ -53,6 +53,8 @@ def verify(lab: Lab, name: str) -> Health:
     problem = _failure(record) if record.failure and not slow else degenerate_output(text)
     if problem and record.failure == "timeout" and not slow:
         problem.next_step = "It may be loading, or the host busy. Try again, or see inspect_host."
+    if not record.failure:
+        _remember(lab, snapshot.deployment, problem)
     return Health(
         instance=name,
         ok=problem is None,
@@ -61,11 +63,13 @@ def verify(lab: Lab, name: str) -> Health:
         ttft_ms=tidy(record.ttft_s, MS),
         wake_s=tidy(wake_s),
         observed=observed,
-        findings=[
-            *filter(None, [problem]),
-            *(_doubts(record, question, observed) if not (problem or slow) else []),
-            *deployment_findings(snapshot.deployment),
-        ],
+        findings=one_of_each(
+            [
+                *filter(None, [problem]),
+                *(_doubts(record, question, observed) if not (problem or slow) else []),
+                *deployment_findings(snapshot.deployment),
+            ]
+        ),
         next_step=problem.next_step if problem else "Measure it with run_concurrency_sweep.",
     )
 
@@ -96,6 +100,14 @@ def query(lab: Lab, name: str, question: Question) -> Reply:
         wake_s=tidy(wake_s),
         findings=findings,
     )
+
+
+def _remember(lab: Lab, deployment: Deployment, nonsense: Finding | None) -> None:
+    """So that its later runs carry the doubt, until a check passes."""
+    others = [each for each in deployment.findings if each.code != "degenerate_output"]
+    if nonsense or others != deployment.findings:
+        deployment.findings = [*filter(None, [nonsense]), *others]
+        lab.ledger.update_deployment(deployment)
 
 
 def _wake_and_ask(

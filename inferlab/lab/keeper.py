@@ -58,7 +58,8 @@ class Keeper:
             self._failed_at.pop(instance.id, None)
         failed_s = now - self._failed_at.setdefault(instance.id, now) if state == "failed" else 0
         if reason := self._why_due(instance, now):
-            teardown.end(lab, instance, reason)
+            if (ended := teardown.end(lab, instance, reason)).state == "failed":
+                logging.warning("%s could not be ended: %s", instance.name, ended.summary)
         elif failed_s >= lab.cloud(instance.provider).grace_s:
             teardown.end(lab, instance, "It was ended: it had no engine.")
         elif lab.services(instance):

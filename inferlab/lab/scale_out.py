@@ -40,13 +40,7 @@ def start(lab: Lab, name: str, test: ScaleOutTest) -> str:
         assert snapshot.instance.rental
         terms = snapshot.instance.rental.terms
         warm = max(1, terms["min_instances"])
-        if test.max_instances < (least := max(warm + 1, terms["max_instances"])):
-            raise LabError(
-                f"{name!r} runs {terms['min_instances']} to {terms['max_instances']} instances, so "
-                f"a test with max_instances={test.max_instances} would "
-                + ("have none to add." if test.max_instances <= warm else "lower its maximum."),
-                f"Give {least} or more, or first lower its scaling with update_instance.",
-            )
+        test.check(terms["min_instances"], terms["max_instances"])
         step_s = measure.longest_start_s(snapshot.instance)
         if seen_s := snapshot.deployment.startup.get("instance_start_to_probe_s"):
             # A TCP probe says nothing of how long the model takes.

@@ -53,9 +53,11 @@ def terminate(lab: Lab, name: str, force: bool = False) -> Teardown:
 
 
 def end(lab: Lab, instance: Instance, reason: str) -> Teardown:
-    """This very instance, and never another that goes by its name."""
+    """This very instance, and never another that goes by its name. If a cloud does not confirm
+    its end, the keeper goes on trying."""
     with lab.changing(instance.name):
-        return _terminate(lab, lab.ledger.with_id(instance.id) or instance, False, reason)
+        now = lab.ledger.with_id(instance.id) or instance
+        return _terminate(lab, now, force=now.rental is not None, reason=reason)
 
 
 def audit(lab: Lab, provider: str | None = None, region: str | None = None) -> Audit:
@@ -121,6 +123,8 @@ def _terminate(lab: Lab, instance: Instance, force: bool, reason: str) -> Teardo
     except LabError as error:
         if not (instance.rental or isinstance(error, UnreachableError)):
             raise
+        # A create that is still in doubt can only be waited out, which the keeper does.
+        force = force or bool(instance.rental and not instance.rental.launched)
         if not force and instance.ended_at is None:
             raise LabError(
                 f"{error.cause} {instance.name!r} was not terminated, and the machine may still "

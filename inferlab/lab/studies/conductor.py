@@ -139,7 +139,9 @@ class Visit:
         if (instance := self._lab.ledger.named(self._name)) and not instance.ended_at:
             with suppress(OSError):
                 self._conductor.reporter.stage(f"{self._place.name}: tear down")
-            teardown.end(self._lab, instance, "Its study ended it.")
+            ended = teardown.end(self._lab, instance, "Its study ended it.")
+            if ended.state == "failed":
+                raise LabError(ended.summary, ended.next_step or "")
 
     def _take_turn(self, variant: Variant, steps: list[Step]) -> None:
         for step in steps:
@@ -231,7 +233,8 @@ class Visit:
             return LEASE_MINUTES
         if instances.live_snapshot(self._lab, self._name):
             return None  # a launch that was cut short has its lifetime already
-        hours = self._lab.ledger.held_usd(self._name) / booking.most_usd_per_hour
+        left_usd = self._lab.ledger.held_usd(self._name) - booking.rollouts_usd
+        hours = left_usd / booking.most_usd_per_hour
         minutes = math.floor(hours * 60 - self._lab.cloud(booking.provider).overrun_s / 60)
         if minutes < 1:
             raise LabError(

@@ -71,20 +71,22 @@ class _Estimator:
         with at_key(key):
             provider = lab.provider_for(place.provider, place.host, place.order, place.usd_per_hour)
             kind = self._machine_type(place, provider)
-        needs, installing, measuring = [], 0.0, 0.0
+        needs, installing, measuring, longest_start = [], 0.0, 0.0, 0.0
         for variant in self._study.at(place):
             with at_key(f"{variant.key} ({variant.name})"):
                 sized = self._size(place, provider, kind, variant)
                 minutes = self._minutes(place, variant, sized)
             installing, measuring = installing + minutes[0], measuring + minutes[1]
             needs.append((variant.model, sized.needs or Needs(None, False, False)))
+            longest_start = max(longest_start, sized.install_minutes)
             self._add_row(variant, sized, sum(minutes))
         booking = Booking(place=place.name, provider=provider, minutes=ceil(installing + measuring))
         booking.usd_per_hour = place.usd_per_hour
         if kind:
             enough = ceil(installing + MEASURING_MARGIN * measuring + SPARE_MINUTES)
+            booking.ttl_minutes = place.ttl_minutes or enough
             with at_key(key):
-                self._price(booking, place, kind, _together(needs), place.ttl_minutes or enough)
+                self._price(booking, place, kind, _together(needs), longest_start)
         if booking.usd_per_hour:
             booking.expected_usd = round(booking.usd_per_hour * booking.minutes / 60, 2)
         return booking
@@ -169,6 +171,7 @@ class _Estimator:
                         f"{each.key} needs a service that scales, and this is not one.",
                         "Name the variants on Cloud Run in its only.",
                     )
+                request.check(place.min_instances, place.max_instances)
                 start_s = sized.install_minutes * 60  # each change of the maximum is a new start
                 return len(request.users or "12") * (request.seconds or start_s) + 2 * start_s
         assert isinstance(request, SweepWorkload | CapacityWorkload)
@@ -202,7 +205,7 @@ class _Estimator:
             self.findings.append(finding.model_copy(update=about))
 
     def _price(
-        self, booking: Booking, place: Place, kind: MachineType, needs: Needs, ttl_minutes: float
+        self, booking: Booking, place: Place, kind: MachineType, needs: Needs, start_minutes: float
     ) -> None:
         cloud, order = self._lab.cloud(booking.provider), place.order
         booking.order = order.model_dump(exclude_defaults=True)
@@ -217,14 +220,18 @@ class _Estimator:
                 f"The price of {kind.name} is unknown, so no budget can cover it.",
                 "See list_offers.",
             )
-        assert prices
-        here = {variant.name for variant in self._study.at(place)}
-        tests = [each.request for each in self._study.measurements if here & {*each.variants}]
-        copies = [test.max_instances for test in tests if isinstance(test, ScaleOutTest)]
-        most = prices[1] / order.max_instances * max([order.max_instances, *copies])
-        booking.usd_per_hour, booking.most_usd_per_hour = round(prices[0], 4), most
-        booking.ttl_minutes = ttl_minutes
-        worst_usd = cloud_plans.worst_case_usd(cloud, most, ttl_minutes * 60)
+        ttl_minutes = booking.ttl_minutes
+        assert prices and ttl_minutes
+        steps = self._study.steps(place)
+        requests = {each.name: each.request for each in self._study.measurements}
+        tests = [x for step in steps if isinstance(x := requests[step.measurement], ScaleOutTest)]
+        copies = max([order.max_instances, *(test.max_instances for test in tests)])
+        most = booking.most_usd_per_hour = prices[1] / order.max_instances * copies
+        booking.usd_per_hour = round(prices[0], 4)
+        rollouts = len({(step.variant, step.round) for step in steps}) - 1 + len(tests)
+        each_usd = cloud_plans.rollout_usd(cloud, prices[0], start_minutes, order.max_instances)
+        booking.rollouts_usd = round(rollouts * each_usd, 4)
+        worst_usd = cloud_plans.worst_case_usd(cloud, most, ttl_minutes * 60) + booking.rollouts_usd
         booking.worst_case_usd = ceil(worst_usd * 100 + 0.1) / 100
         if ttl_minutes < booking.minutes:
             self.findings.append(
