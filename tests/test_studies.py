@@ -76,6 +76,9 @@ async def test_groups_and_sweeps_are_compared_apart(assistant, study):
     assert [sum(run in report for run in done.runs) for report in reports] == [2, 2, 2]
     compared = await assistant.compare_runs(runs=[done.comparisons[2].id])
     assert [run.run for run in compared.runs] == [row.runs[1] for row in done.variants[2:]]
+    assert f"{done.run}/3 (b, long)" in await assistant.refusal("compare_runs", runs=[done.run])
+    table = Path((await assistant.write_report(runs=[done.run], format="csv")).path).read_text()
+    assert all(run in table for run in done.runs)
     assert "Unknown comparison" in await assistant.refusal("plot_runs", runs=[f"{done.run}/4"])
 
 
@@ -98,12 +101,12 @@ async def test_a_variant_that_fails_is_recorded_and_the_others_go_on(assistant, 
 
 
 async def test_a_study_in_which_nothing_works_has_failed(assistant, study, stand_in):
-    stand_in.first("sys.exit(1)")
+    stand_in.first("sys.exit('no libfoo')")
 
     done = await assistant.run_study(**study())
 
     assert (done.state, done.runs, done.audit.status) == ("failed", [], "clean")
-    assert "report" not in done and all(row.error for row in done.variants)
+    assert "report" not in done and all("no libfoo" in row.error for row in done.variants)
 
 
 @pytest.mark.parametrize("killed", [False, True])
@@ -120,6 +123,26 @@ async def test_cancel_tears_down_and_reports_what_was_measured(assistant, study,
     assert [row.state for row in ended.variants] == ["cancelled", "cancelled"]
     assert (await assistant.get_run(run=endless)).state == "cancelled"
     assert Path(ended.report).exists() and (await assistant.list_instances()).instances == []
+
+
+async def test_a_variant_is_not_ranked_against_its_own_capacity_search(assistant, study):
+    search = {"max_ttft_ms": 60_000, "max_users": 1, "output_tokens": 4}
+
+    done = await assistant.run_study(**study(capacities=[search]))
+
+    compared = await assistant.compare_runs(runs=[done.run])
+    assert [run.run for run in compared.runs] == [row.runs[0] for row in done.variants]
+    assert done.comparisons[0].differences == ["slots"]
+
+
+async def test_no_study_starts_beside_a_killed_ones_engine(assistant, study, home):
+    started = await assistant.run_study(**study(sweep=ENDLESS, wait_s=0))
+    await in_run(home, started.run, 1)
+    await kill_worker(home, started.run)
+
+    refusal = await assistant.refusal("run_study", **study(slots=[7]))
+
+    assert f"cancel_run(run={started.run!r})" in refusal
 
 
 async def test_a_run_that_outlives_the_worker_is_not_repeated(assistant, study, stand_in, home):

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import tomllib
 from pathlib import Path
@@ -182,3 +183,44 @@ async def test_a_look_at_a_killed_study_never_begins_to_bill(assistant, gcp, on_
     assert (await finished(assistant, study.run)).state == "cancelled"
     assert on_cloud_run.ledger.spending().reserved_usd == 0
     assert len(gcp.called("CreateService")) == 1
+
+
+async def test_terminating_its_machine_stops_the_study(assistant, gcp, on_cloud_run):
+    study = await assistant.run_study(**TWO_SERVICES)
+    await measuring(on_cloud_run, study)
+    (service,) = (await assistant.list_instances()).instances
+
+    await assistant.terminate_instance(instance=service.instance)
+
+    ended = await finished(assistant, study.run)
+    assert ended.state == "cancelled" and "its instance was terminated" in ended.next_step
+    assert len(gcp.called("CreateService")) == 1 and "billing" not in ended
+
+
+async def test_nothing_more_is_rented_until_a_teardown_is_confirmed(assistant, gcp, on_cloud_run):
+    gcp.fail("DeleteService", 403)
+    gcp.fail("CreateService", 503, times=1)  # which leaves the first launch in doubt
+    study = await assistant.run_study(**TWO_SERVICES | {"sweeps": [SHORT]})
+
+    async def waiting():
+        return "confirm its end" in (await assistant.get_run(run=study.run, wait_s=0)).progress
+
+    await eventually(waiting, 120)
+    assert len(gcp.services) == 1
+    gcp.mend()
+
+    done = await finished(assistant, study.run)
+    assert (done.state, len(done.runs), gcp.services) == ("done", 2, {})
+
+
+async def test_a_deleted_study_frees_its_money(assistant, on_cloud_run):
+    study = await assistant.run_study(**TWO_SERVICES)
+    await measuring(on_cloud_run, study)
+    await kill_worker(on_cloud_run.home, study.run)
+    for each in (await assistant.list_instances()).instances:
+        await assistant.terminate_instance(instance=each.instance)
+    assert setup.budget(on_cloud_run).studies == [study.run]
+
+    shutil.rmtree(on_cloud_run.home / "studies" / study.run)
+
+    assert setup.budget(on_cloud_run).reserved_usd == 0

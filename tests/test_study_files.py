@@ -170,6 +170,13 @@ def test_a_file_as_windows_saves_it_reads_like_a_clean_one(file, encoding, newli
         ('[[evals]]\nsuite = "gsm8"', ["evals[1]", "gsm8k"]),
         ("[[scale_outs]]", ["scale_outs[1]", "needs a service"]),
         ("[[sweeps]]\nusers = ", ["not valid TOML", "line 2"]),
+        ("[[sweeps]]\nrounds = 2", ["sweeps[1]", "top of the file"]),
+        ('[[sweeps]]\nray_address = "ray://a:1"', ["sweeps[1]", "config.toml"]),
+        ('[[places]]\ngpu = "RTX 40900"', ["place 'here'", "Did you mean 'RTX 4090'"]),
+        (
+            'places = [{}, { name = "b" }]\nvariants = [{ place = "b" }]',
+            ["no variant is at place 'here'"],
+        ),
         ("rounds = 0", ["rounds", "equal to 1"]),
     ],
 )

@@ -99,7 +99,8 @@ def budget(
         f"Budget ${now.budget_usd:,.2f}: ${now.spent_usd:,.2f} spent, "
         f"${now.reserved_usd:,.2f} reserved, ${now.left_usd:,.2f} left."
     )
-    _show(now, [line], as_json)
+    held = [f"Study {study} holds money until it ends or is cancelled." for study in now.studies]
+    _show(now, [line, *held], as_json)
 
 
 def _usd(text: str) -> float:

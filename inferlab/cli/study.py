@@ -8,39 +8,39 @@ from inferlab.cli.runner import Detach, command, follow
 from inferlab.core.results import Result
 from inferlab.core.study import Booking, StudyResult
 from inferlab.lab.lab import Lab
-from inferlab.lab.waiting import Wait
 
 DEMO = "cpu-engines"
 
 
-def show_levels(result: Result) -> None:
+def show_figures(result: Result) -> None:
     """A finished study's figures, which a tool's reply leaves to the report."""
-    from inferlab.cli.render import level_table, say
-    from inferlab.lab import runs
+    from inferlab.cli.render import level_table, prose, say
+    from inferlab.lab import compare
+    from inferlab.lab.studies.selection import select
 
-    if not isinstance(result, StudyResult) or result.state == "running":
-        return
     lab = Lab.from_environment()
-    labelled = [
-        (row.variant, level)
-        for row in result.variants
-        for run in row.runs
-        for level in runs.get(lab, Wait(0), run).levels
-    ]
-    if labelled:
+    for verdict in result.comparisons if isinstance(result, StudyResult) else ():
         say("")
-        level_table(labelled)
-    for verdict in result.comparisons:
-        say(f"Report: {verdict.report}", "bold")
+        say(" ".join(filter(None, [f"Comparison {verdict.id}", verdict.name])), "bold")
+        chosen = select(lab, [verdict.id])
+        subjects = compare.load(lab, chosen.runs, chosen.pool)
+        sweeps = compare.labelled([each for each in subjects if each.run.kind == "sweep"])
+        if levels := [(each.label, level) for each in sweeps for level in each.result.levels]:
+            level_table(levels)
+        for each in subjects:
+            if found := each.result.capacity or each.result.scale_out:
+                prose(f"[{each.label}]: {found.summary}")
+        prose(verdict.summary, "bold")
+        say(f"Report: {verdict.report}")
 
 
-@command("demo", afterwards=show_levels)
+@command("demo", afterwards=show_figures)
 def demo(lab: Lab) -> Result:
     """Install, verify, measure, compare and remove real engines on this machine."""
     return study(lab, DEMO)
 
 
-@command("study", afterwards=show_levels)
+@command("study", afterwards=show_figures)
 def study(
     lab: Lab,
     file: Annotated[str, Argument(help=f"A TOML file, or one that comes with inferlab: {DEMO}.")],
@@ -72,9 +72,6 @@ def show_study(result: StudyResult) -> None:
             prose(f"{row.variant}: {row.error}", "yellow")
     if result.error:
         prose(result.error, "bold red")
-    for verdict in result.comparisons:
-        say("")
-        prose(": ".join(filter(None, [verdict.name, verdict.summary])), "bold")
     if result.cost_usd:
         say(f"It has cost {'at most ' * result.cost_at_most}${result.cost_usd:,.4f}.")
     if result.audit:

@@ -17,6 +17,7 @@ from inferlab.core.orders import Order
 from inferlab.core.settings import Settings
 
 AT_DEADLINE = "The instance reached its deadline."
+FROM_OUTSIDE = "from outside inferlab"  # in the reason why an instance ended
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 
 

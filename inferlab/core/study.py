@@ -80,6 +80,7 @@ class Study(Value):
 
     title: str
     source: str | None = None
+    file: str | None = None
     command: str | None = None  # that repeats it, where a file alone describes it
     rounds: int = 1
     max_usd: float | None = None
@@ -145,6 +146,11 @@ class Conclusion(Value):
     audit: Audit | None = None
 
 
+def mark_of(study_id: str) -> str:
+    """What the names of a study's instances end in."""
+    return study_id[-7:]
+
+
 class StudyRecord(Value):
     """All that is stored of a study. Only its worker changes it."""
 
@@ -160,7 +166,7 @@ class StudyRecord(Value):
         return [step.run for step in self.steps if step.run and step.state == "done"]
 
     def instance_name(self, place: str) -> str:
-        return f"{place}-{self.id[-7:]}"
+        return f"{place}-{mark_of(self.id)}"
 
 
 class StudyResult(Result):

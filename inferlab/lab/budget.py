@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from inferlab.core.errors import LabError
+from inferlab.core.study import mark_of
 from inferlab.lab.lab import Lab
 from inferlab.store.ledger import OverBudgetError, Spending
+from inferlab.store.studies import StudyStore
 
 
 def require(lab: Lab) -> None:
@@ -21,25 +23,37 @@ def require(lab: Lab) -> None:
 @contextmanager
 def reserving(lab: Lab) -> Iterator[float]:
     """Gives the budget, for a change to the ledger that must stay within it."""
-    budget_usd = lab.config.budget_usd
+    budget_usd, studies = lab.config.budget_usd, held_by(lab)
     try:
         yield budget_usd
     except OverBudgetError as error:
-        raise _refusal(budget_usd, error.before, error.more_usd) from error
+        raise _refusal(budget_usd, error.before, error.more_usd, studies) from error
 
 
 def check(lab: Lab, more_usd: float) -> None:
     """Refuses what a reservation would refuse now, and reserves nothing."""
     require(lab)
+    studies = held_by(lab)
     if (spending := lab.ledger.spending()).committed_usd + more_usd > lab.config.budget_usd:
-        raise _refusal(lab.config.budget_usd, spending, more_usd)
+        raise _refusal(lab.config.budget_usd, spending, more_usd, studies)
 
 
-def _refusal(budget_usd: float, before: Spending, more_usd: float) -> LabError:
+def held_by(lab: Lab) -> list[str]:
+    """The studies that have money reserved. That of one whose folder was deleted is freed."""
+    names = lab.ledger.holds()  # first: a study is stored before it holds anything
+    by_mark = {mark_of(study_id): study_id for study_id in StudyStore(lab.home).ids()}
+    holders = {name: by_mark.get(name.rpartition("-")[2]) for name in names}
+    for name in (name for name, holder in holders.items() if holder is None):
+        lab.ledger.release(name)
+    return sorted(set(filter(None, holders.values())))
+
+
+def _refusal(budget_usd: float, before: Spending, more_usd: float, studies: list[str]) -> LabError:
+    end = f"cancel study {studies[0]}" if studies else "terminate an instance"
     return LabError(
         f"This could cost ${more_usd:,.2f} more, and "
         f"${max(0, budget_usd - before.committed_usd):,.2f} of the ${budget_usd:,.2f} budget "
         f"is left: ${before.settled_usd:,.2f} is spent, ${before.reserved_usd:,.2f} reserved.",
-        "Shorten ttl_minutes, choose a cheaper type, or end an instance or a study. Only the user "
+        f"Shorten ttl_minutes, choose a cheaper type, or {end}. Only the user "
         "can raise the budget, with `inferlab setup budget`.",
     )

@@ -26,7 +26,7 @@ def load(lab: Lab, run_ids: Sequence[str], pool: bool = False) -> list[Subject]:
     if not run_ids:
         raise LabError("No run was named.", "list_runs shows their ids.")
     selection = select(lab, run_ids)
-    subjects = [_subject(lab, run_id) for run_id in dict.fromkeys(selection.runs)]
+    subjects = [_subject(lab, run_id) for run_id in dict.fromkeys(selection.ranked)]
     return labelled(pooling.pooled(subjects) if pool or selection.pool else subjects)
 
 

@@ -55,7 +55,8 @@ def write(
     if format not in SUFFIXES:
         raise unknown("format", format, SUFFIXES)
     target = report_files.choose(path, _folder(lab), SUFFIXES[format], overwrite)
-    subjects, study = compare.load(lab, run_ids, pool), select(lab, run_ids)
+    study = select(lab, run_ids, mixed=format in ("csv", "json"))  # which are data, not an answer
+    subjects = compare.load(lab, study.runs, pool or study.pool)
     runs = [lab.runs.get(run_id) for each in subjects for run_id in each.ids]
     # JSON serves as a baseline, whose paths must match those of later runs.
     censor = Censor(runs, hide_home=format != "json")
@@ -99,7 +100,8 @@ def plot(
     if chart and chart not in get_args(ChartName):
         raise unknown("chart", chart, get_args(ChartName))
     target = report_files.choose(path, _folder(lab), ".png", overwrite)
-    loaded = compare.load(lab, run_ids)
+    study = select(lab, run_ids)
+    loaded = compare.load(lab, study.runs, study.pool)
     censor = Censor([each.run for each in loaded], hide_home=True)
     main, further = arranged([censor.subject(each) for each in loaded])
     subjects = [*main, *further]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from inferlab.core.errors import LabError
 from inferlab.core.results import Result
+from inferlab.lab.budget import held_by
 from inferlab.lab.lab import Lab
 from inferlab.providers.aws.policy import operator_policy
 from inferlab.store.config_edit import set_key
@@ -24,6 +25,7 @@ class Budget(Result):
     spent_usd: float
     reserved_usd: float
     left_usd: float
+    studies: list[str]  # that hold a part of what is reserved
 
 
 def set_up_aws(
@@ -67,6 +69,7 @@ def set_budget(lab: Lab, usd: float) -> Budget:
 
 
 def budget(lab: Lab) -> Budget:
+    studies = held_by(lab)
     cap, spending = lab.config.budget_usd, lab.ledger.spending()
     left = max(0.0, cap - spending.settled_usd - spending.reserved_usd)
     used_up = "It is used up, so nothing can be launched or extended. What runs goes on."
@@ -75,6 +78,7 @@ def budget(lab: Lab) -> Budget:
         spent_usd=spending.settled_usd,
         reserved_usd=spending.reserved_usd,
         left_usd=left,
+        studies=studies,
         next_step=None if left else used_up if cap else _NO_BUDGET,
     )
 

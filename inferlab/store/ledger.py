@@ -126,6 +126,10 @@ class Ledger:
             query = f"{_CHARGES} SELECT total({_LEFT_OF_HOLD}) FROM holds WHERE name = ?"
             return float(database.execute(query, (name,)).fetchone()[0])
 
+    def holds(self) -> list[str]:
+        with self._connection() as database:
+            return [name for (name,) in database.execute("SELECT name FROM holds")]
+
     def release(self, name: str) -> None:
         with self._transaction() as database:
             database.execute("DELETE FROM holds WHERE name = ?", (name,))

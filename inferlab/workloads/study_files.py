@@ -79,6 +79,7 @@ def read(file: str | None, inline: Table | None = None) -> Study:
     except tomllib.TOMLDecodeError as error:
         raise LabError(f"{path} is not valid TOML: {error}.", "Correct that line.") from error
     study = _Reader(str(path), path.parent, tables | (inline or {})).study(path.stem)
+    study.file = str(path)
     named = path.stem if path in shipped().values() else str(path)
     study.command = None if inline else shlex.join(["inferlab", "study", named])
     return study
@@ -121,12 +122,14 @@ class _Reader:
             file = _checked(_File, "", {k: _as_list(k, v) for k, v in self._tables.items()})
             places = self._places(file)
             variants = self._variants(file, places)
+            if idle := {place.name for place in places} - {each.place for each in variants}:
+                raise LabError(f"no variant is at place {min(idle)!r}.", "Use it, or remove it.")
             study = Study(
                 title=file.title or default_title,
                 source=file.source,
                 rounds=file.rounds,
                 max_usd=file.max_usd,
-                places=[place for place in places if place.name in {v.place for v in variants}],
+                places=places,
                 variants=variants,
                 measurements=self._measurements(file, variants),
             )
@@ -153,7 +156,14 @@ class _Reader:
         return places
 
     def _variants(self, file: _File, places: list[Place]) -> list[Variant]:
+        if not (file.defaults or file.variants):
+            raise LabError(
+                "there are no variants.", "Add [[variants]], with an engine and a model."
+            )
         defaults = _checked(_Row, "defaults", file.defaults)
+        for name in defaults.settings.keys() - Settings.model_fields.keys():
+            with at_key("defaults.settings"):
+                raise unknown("key", name, Settings.model_fields)
         tables = [*_keyed("variants", file.variants)] or [("defaults", {})]
         matrices = []
         for key, table in tables:
@@ -286,7 +296,13 @@ def _as_list(key: str, value: Any) -> Any:
 
 
 def _keyed(name: str, tables: list[Table]) -> Iterator[tuple[str, Table]]:
-    return ((f"{name}[{number}]", table) for number, table in enumerate(tables, 1))
+    for number, table in enumerate(tables, 1):
+        for key in table.keys() & _File.model_fields.keys():
+            raise LabError(
+                f"{name}[{number}]: {key} belongs to the whole study.",
+                "Move it to the top of the file, above every [table].",
+            )
+        yield f"{name}[{number}]", table
 
 
 def _checked(model: type[M], key: str, table: Table) -> M:

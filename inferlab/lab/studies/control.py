@@ -3,12 +3,14 @@
 import math
 import shutil
 import time
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from inferlab.agent.files import is_held, write_atomically
 from inferlab.agent.folder import JobFolder, Status
 from inferlab.core.errors import LabError
-from inferlab.core.nouns import Finding, as_time, new_id
+from inferlab.core.nouns import Finding, Instance, as_time, new_id
 from inferlab.core.results import RunRow, RunState
 from inferlab.core.study import Booking, Step, Study, StudyRecord, StudyResult, VariantRow
 from inferlab.lab import budget, worker
@@ -52,7 +54,7 @@ def start(lab: Lab, file: str | None, inline: dict[str, Any] | None = None) -> s
     from inferlab.lab.studies.preview import preview
 
     study, store = study_files.read(file, inline), StudyStore(lab.home)
-    if (record := _unfinished(store, study)) is None:
+    if (record := _to_resume(lab, study)) is None:
         if any(place.provider in lab.clouds for place in study.places):
             budget.require(lab)
         bookings = preview(lab, study, to_start=True).bookings
@@ -63,7 +65,7 @@ def start(lab: Lab, file: str | None, inline: dict[str, Any] | None = None) -> s
             id=new_id(), created_at=time.time(), study=study, bookings=bookings, steps=steps
         )
     with lab.changing(STARTING):
-        if earlier := _unfinished(store, study):
+        if earlier := _to_resume(lab, study):
             _set_going(lab, earlier)
             return earlier.id
         store.save(record)  # first, so that no money is ever held for a study that nobody knows
@@ -122,19 +124,33 @@ def _status(folder: JobFolder) -> Status:
     return folder.read_status() or Status("lost")
 
 
-def _unfinished(store: StudyStore, study: Study) -> StudyRecord | None:
+def _to_resume(lab: Lab, study: Study) -> StudyRecord | None:
+    """The same study, if it is unfinished. Refuses to start one beside what it would double."""
+    store, origin = StudyStore(lab.home), {"file", "command"}
+    unfinished = []
     for study_id in store.ids():
         folder = store.folder(study_id)
-        if _status(folder).state in ("running", "lost") and folder.stop_reason() is None:
-            try:
-                record = store.get(study_id)
-            except LabError:  # a damaged one must not block every other
-                continue
-            if record.study.model_dump(exclude={"command"}) == study.model_dump(
-                exclude={"command"}
-            ):
-                return record
+        if (state := _status(folder).state) in ("running", "lost") and not folder.stop_reason():
+            with suppress(LabError):  # a damaged one must not block every other
+                unfinished.append((store.get(study_id), state))
+    for record, _ in unfinished:
+        if record.study.model_dump(exclude=origin) == study.model_dump(exclude=origin):
+            return record
+    for record, state in unfinished:
+        edited = study.file is not None and study.file == record.study.file
+        if edited or (state == "lost" and _live(lab, record)):
+            why = "is of the same file, with other contents" if edited else "still has an instance"
+            raise LabError(
+                f"Study {record.id} is unfinished and {why}. No other was started.",
+                f"Finish it with get_run(run={record.id!r}), or end it with "
+                f"cancel_run(run={record.id!r}).",
+            )
     return None
+
+
+def _live(lab: Lab, record: StudyRecord) -> list[Instance]:
+    names = {record.instance_name(booking.place) for booking in record.bookings}
+    return [each for each in lab.ledger.live() if each.name in names]
 
 
 def _set_going(lab: Lab, record: StudyRecord) -> None:
@@ -163,8 +179,7 @@ def _to_rent(record: StudyRecord) -> list[Booking]:
 def _would_launch(lab: Lab, record: StudyRecord) -> bool:
     if StudyStore(lab.home).folder(record.id).stop_reason() is not None:
         return False
-    ours = {record.instance_name(each.place) for each in record.bookings if each.worst_case_usd}
-    billing = any(i.name in ours and (i.deadline or 0) > time.time() for i in lab.ledger.live())
+    billing = any(i.rental and (i.deadline or 0) > time.time() for i in _live(lab, record))
     return bool(_to_rent(record)) and not billing
 
 
@@ -197,16 +212,20 @@ def _result(lab: Lab, record: StudyRecord, status: Status) -> StudyResult:
         result.next_step = "The same run_study call resumes it. cancel_run ends it."
     else:
         result.error = status.cause if status.state == "failed" else None
-        result.next_step = " ".join(filter(None, [status.next_step, _at_the_end(result)]))
+        why = f"Stopped because {status.cause}." if status.state == "stopped" else status.next_step
+        result.next_step = " ".join(filter(None, [why, *_at_the_end(result, _live(lab, record))]))
     return result
 
 
-def _at_the_end(result: StudyResult) -> str:
-    if result.audit is None or result.audit.status != "clean":
-        return "The audit was not clean: call audit_billables, and end what is ours."
-    if not result.runs:
-        return "Nothing is left running."
-    return "Nothing is left running. Give this id to compare_runs for the figures."
+def _at_the_end(result: StudyResult, left: list[Instance]) -> Iterator[str]:
+    if left:
+        yield f"{left[0].name!r} could not be ended: terminate_instance tries again, and says why."
+    elif result.audit and result.audit.status == "clean":
+        yield "Nothing is left running."
+    else:
+        yield "Its instances have ended, but its audit was not clean: see audit_billables."
+    if result.comparisons:
+        yield "compare_runs gives the figures, for a comparison's id."
 
 
 def _variant_row(record: StudyRecord, name: str) -> VariantRow:

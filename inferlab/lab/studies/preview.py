@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 from math import ceil, log2, sqrt
 
 from inferlab.agent.jobs import ClosedLoop, Search
-from inferlab.core.errors import LabError
+from inferlab.core.errors import LabError, unknown
+from inferlab.core.gpus import GPU_NAMES, gpu_named
 from inferlab.core.nouns import Finding, one_of_each
 from inferlab.core.offers import MachineType
 from inferlab.core.orders import UNKNOWN_WEIGHTS_GB, Needs
@@ -95,6 +96,8 @@ class _Estimator:
         match request := measurement.request:
             case SweepWorkload() | CapacityWorkload():
                 self._plans[measurement.name] = plan_load(request)
+                if request.ray_address:
+                    self._lab.config.check_ray_address(request.ray_address)
             case EvalRequest():
                 count = PUBLISHED_QUESTIONS.get(request.suite.strip().lower())
                 if count is None or request.data_dir or self._to_start:
@@ -109,6 +112,9 @@ class _Estimator:
                     "ttl_minutes is for clouds. Here an engine lives while the study needs it.",
                     "Leave it out.",
                 )
+            if place.gpu and not gpu_named(place.gpu):
+                refusal = unknown("gpu", place.gpu, GPU_NAMES)
+                raise LabError(refusal.cause, f"{refusal.next_step} Leave it out to ask the host.")
             return None
         if place.gpu or place.host_ram_gib:
             raise LabError("instance_type already says what the machine has.", "Leave gpu out.")

@@ -12,6 +12,7 @@ from inferlab.store.studies import StudyStore
 @dataclass
 class Selection:
     runs: list[str] = field(default_factory=list)
+    ranked: list[str] = field(default_factory=list)  # without those that repeat a sweep's variant
     pool: bool = False
     # For a report, where all the runs are one study's.
     title: str | None = None
@@ -19,13 +20,15 @@ class Selection:
     command: str | None = None
 
 
-def select(lab: Lab, ids: Sequence[str]) -> Selection:
+def select(lab: Lab, ids: Sequence[str], *, mixed: bool = False) -> Selection:
+    """With `mixed`, a study may give runs that are not compared with each other."""
     store, found = StudyStore(lab.home), Selection()
     studies = store.ids()
     for given in ids:
         study_id, _, number = given.partition("/")
         if study_id not in studies:
             found.runs.append(given)
+            found.ranked.append(given)
             continue
         record = store.get(study_id)
         parts = {f"{study_id}/{n}": part for n, part in enumerate(sections(record), 1)}
@@ -33,8 +36,18 @@ def select(lab: Lab, ids: Sequence[str]) -> Selection:
             raise LabError(f"Study {study_id} has no finished run.", "get_run says why.")
         if number and given not in parts:
             raise unknown("comparison", given, parts)
+        if not (number or mixed) and len(parts) > 1:
+            choices = "; ".join(f"{key} ({name})" for key, (name, _) in parts.items())
+            raise LabError(
+                f"Study {study_id} has {len(parts)} comparisons, whose runs are not alike.",
+                f"Name one: {choices[:600]}.",
+            )
         name, steps = parts.get(given, ("", record.steps))
-        found.runs += [step.run for step in steps if step.run and step.state == "done"]
+        kind_of = {each.name: each.kind for each in record.study.measurements}
+        kinds = {s.run: kind_of[s.measurement] for s in steps if s.run and s.state == "done"}
+        swept = "sweeps" in kinds.values()
+        found.runs += kinds
+        found.ranked += [run for run in kinds if not swept or kinds[run] in ("sweeps", "evals")]
         found.pool |= record.study.rounds > 1
         if len(ids) == 1:
             found.title = ": ".join(filter(None, [record.study.title, name]))

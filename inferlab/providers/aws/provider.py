@@ -64,10 +64,10 @@ class AwsProvider:
         try:
             _ = account.id
             return catalogue.machine_type(account, self.cache, name)
-        except AwsError:
+        except AwsError as error:
             if recorded := catalogue.recorded(name, account.region):
                 return recorded
-            raise
+            raise LabError(error.cause, f"{error.next_step} {catalogue.WITH_NO_ACCOUNT}") from error
 
     def quotas(self, region: str | None, instance_type: str | None) -> Quotas:
         from inferlab.providers.aws import quotas

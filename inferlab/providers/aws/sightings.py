@@ -3,7 +3,7 @@
 import time
 
 from inferlab.agent.ec2.layout import HEARTBEAT_S, Farewell
-from inferlab.core.nouns import AT_DEADLINE, Instance
+from inferlab.core.nouns import AT_DEADLINE, FROM_OUTSIDE, Instance
 from inferlab.providers.aws.estimates import OVERRUN_S
 from inferlab.providers.aws.machines import Machine, changed_at
 from inferlab.providers.aws.rates import hourly_disk_usd
@@ -50,7 +50,7 @@ def ended(
     elif by_itself:
         why = AT_DEADLINE if at >= (instance.deadline or 0) else "It switched itself off."
     elif code:
-        why = f"It was terminated from outside inferlab ({code})."
+        why = f"It was terminated {FROM_OUTSIDE} ({code})."
     else:
         guess = ", perhaps by a spot reclaim" if instance.spot else ""
         why = f"It ended with no word{guess}. EC2 no longer says when or why."

@@ -15,7 +15,7 @@ from google.cloud import run_v2
 from inferlab.agent.commands import Command, ReadLog, ReadStatus
 from inferlab.agent.files import write_atomically
 from inferlab.agent.folder import JobFolder, Stage, Status
-from inferlab.core.nouns import AT_DEADLINE
+from inferlab.core.nouns import AT_DEADLINE, FROM_OUTSIDE
 from inferlab.hosts.host import T, UnreachableError
 from inferlab.hosts.local import LocalHost
 from inferlab.providers.cloud import FAILED_ROLLOUT, Sighting
@@ -87,7 +87,7 @@ class ServiceHost:
         if now >= deadline:
             armed = self.service.rental.terms.get("stop_armed")
             return Sighting(deadline if armed else now, AT_DEADLINE)
-        return Sighting(now, "It was deleted from outside inferlab.")
+        return Sighting(now, f"It was deleted {FROM_OUTSIDE}.")
 
     def _present(self, found: run_v2.Service) -> Sighting:
         (least, most), task = instance_range(found), self.service.rental.launch.get("stop")
