@@ -10,7 +10,7 @@ Usage: ./project-setup.sh [--server-name NAME] [--demo [ARGS] | --test [ARGS]]
 
   (no flag)           Install inferlab into .venv and print how to register it.
   --demo [ARGS]       Install, then deploy, measure, compare and remove real engines.
-  --test [ARGS]       Install what the tests need, then run pytest with ARGS.
+  --test [ARGS]       Install what the tests need, then run them all, or pytest with ARGS.
   --server-name NAME  Rename the MCP server in the four registration files.
   -h, --help          Print this.
 
@@ -163,6 +163,9 @@ case $mode in
             export NODE_OPTIONS="--experimental-global-customevent --experimental-global-webcrypto"
         # The tests start hundreds of processes, and each would compile inferlab afresh.
         unset PYTHONDONTWRITEBYTECODE
-        export PYTEST_ADDOPTS="--numprocesses=3 --dist=loadfile ${PYTEST_ADDOPTS:-}"
-        exec .venv/bin/pytest "$@" ;;
+        [[ $# -eq 0 ]] || exec .venv/bin/pytest "$@"
+        status=0
+        .venv/bin/pytest -m "not alone" --numprocesses=4 --dist=worksteal || status=$?
+        .venv/bin/pytest -m alone || status=$?
+        exit $status ;;
 esac

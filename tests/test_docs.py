@@ -48,6 +48,7 @@ def test_every_command_in_the_manual_parses():
 
 
 @pytest.mark.engines
+@pytest.mark.alone
 def test_the_readmes_steps_run_on_a_real_engine(monkeypatch):
     monkeypatch.chdir(ROOT)
     steps = [argv for text in blocks("README.md", "sh") for argv in commands(text)]

@@ -395,6 +395,6 @@ async def test_runs_remember_a_failed_health_check_until_one_passes(assistant, c
     saying[0] = "Rivers carry salt from rocks to the sea."
     await assistant.verify_model_health(instance="mine")
 
-    assert sick.codes.count("degenerate_output") == 1 and "same again" in sick.summary
+    assert sick.codes.count("degenerate_output") == 1 and "'the same again'" in sick.summary
     assert "degenerate_output" in doubted.codes
     assert "degenerate_output" not in (await assistant.sweep("mine")).codes

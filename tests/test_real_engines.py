@@ -13,7 +13,7 @@ from tests.rig.assistant import Assistant, stdio_server
 from tests.rig.registries import OllamaRegistry
 from tools import build_server
 
-pytestmark = [pytest.mark.anyio, pytest.mark.engines, pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.anyio, pytest.mark.engines, pytest.mark.alone, pytest.mark.timeout(1800)]
 
 VERSIONS = {"llama.cpp": "9222", "ollama": "0.24.0"}
 

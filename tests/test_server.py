@@ -225,8 +225,8 @@ async def test_installed_elsewhere_it_runs_a_sweep_and_adds_only_its_own_modules
         assert {f"inferlab/studies/{path.name}" for path in ROOT.glob("studies/*")} <= shipped
     programs = tmp_path / "venv" / "bin"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", programs.parent], check=True)
-    pip = [sys.executable, "-m", "pip", "--python", programs / "python"]
-    subprocess.run([*pip, "install", "-q", "--no-compile", requirement], check=True)
+    install = [sys.executable, "-m", "uv", "pip", "install", "-q", "--python", programs / "python"]
+    subprocess.run([*install, requirement], check=True)
 
     async with Client(stdio_server(programs / "inferlab-mcp")) as client:
         run = await Assistant(client).measure(paced())

@@ -48,6 +48,7 @@ def sshd(host_with, stand_in):
     return host_with(python3=Path(sys.executable).resolve(), **{"llama-server": stand_in.program})
 
 
+@pytest.mark.alone
 async def test_the_whole_loop_with_a_real_engine_survives_a_cut_connection(host_with, home):
     sshd = host_with(python3=Path(sys.executable).resolve())
     there = sshd.home / ".inferlab"

@@ -212,6 +212,7 @@ def test_from_a_terminal(stand_in, tmp_path):
 
 
 @pytest.mark.engines
+@pytest.mark.alone
 async def test_the_demo_on_real_engines_resumes_after_a_kill(home):
     file = str(ROOT / "studies/cpu-engines.toml")
     async with Client(stdio_server()) as client:

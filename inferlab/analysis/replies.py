@@ -30,9 +30,16 @@ def _problem(text: str) -> str | None:
     if dense.count("\N{REPLACEMENT CHARACTER}") * 4 > len(dense):
         return "is mostly broken characters"
     if unit := _loop(dense):
-        as_written = re.search(r"\s*".join(map(re.escape, unit[:40])), text)
-        return f"repeats {as_written[0] if as_written else unit[:40]!r} over and over"
+        return f"repeats {_as_written(unit, text)[:60]!r} over and over"
     return None if any(map(str.isalnum, dense)) else "has no letters or digits"
+
+
+def _as_written(unit: str, text: str) -> str:
+    """With its spaces, from the start of a word. A loop's unit is found at any point in it."""
+    starts = (word.start() for word in re.finditer(r"\S+", text))
+    start = next((at for at in starts if "".join(text[at:].split())[: len(unit)] in unit * 2), 0)
+    found = re.match(rf"(?:\s*\S){{{len(unit)}}}", text[start:])
+    return found[0] if found else unit
 
 
 def _loop(dense: str) -> str | None:

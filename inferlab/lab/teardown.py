@@ -73,8 +73,6 @@ def audit(lab: Lab, provider: str | None = None, region: str | None = None) -> A
     unused = [] if provider else [name for name in lab.clouds if not _in_use(lab, name, known)]
     if region and provider not in lab.clouds and (provider or len(unused) == len(lab.clouds)):
         raise LabError("region goes with a cloud.", f"Give provider: {' or '.join(lab.clouds)}.")
-    if unused:
-        found += Survey(notes=[f"Not set up here, so not checked: {', '.join(unused)}."])
     checked = [provider] if provider else [name for name in lab.providers if name not in unused]
     for name in checked:
         try:
@@ -84,6 +82,8 @@ def audit(lab: Lab, provider: str | None = None, region: str | None = None) -> A
     if (holder := lab.this_machine.ask(WhoHolds())) and not holder.deploying:
         run = holder.folder.rpartition("/")[2]
         found += Survey(notes=[f"Run {run} is still sending requests to {holder.instance!r}."])
+    if unused:
+        found += Survey(notes=[f"Not set up here, so not checked: {', '.join(unused)}."])
     return Audit(
         status="unknown" if found.unread else "leftovers" if found.items else "clean",
         items=sorted(found.items, key=_urgency)[:MOST_ITEMS],
