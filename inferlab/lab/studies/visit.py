@@ -7,6 +7,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -53,7 +54,7 @@ class Visit:
         self._name = self._record.instance_name(place.name)
         self._variants = {variant.name: variant for variant in self._record.study.at(place)}
         self._steps = [step for step in self._record.steps if step.variant in self._variants]
-        self._renewed_at = time.monotonic()
+        self._renewed_at = -math.inf  # after a kill, little of the lease may be left
         self._closed = False
         # What ended before this worker began, or by its own hand, is no wish that it stop.
         self._accounted_for = {i.id for i in self._lab.ledger.all_named(self._name) if i.ended_at}
@@ -138,7 +139,7 @@ class Visit:
         step.state = "pending"
         with suppress(LabError):
             self._announce(step)
-            if step.run and runs.get(self._lab, self._wait(), step.run).state == "done":
+            if step.run and not _failure(runs.get(self._lab, self._wait(), step.run)):
                 self._end(step)
 
     def _deploy(self, variant: Variant) -> None:
@@ -218,9 +219,8 @@ class Visit:
         self._conductor.reporter.stage(f"{variant.name}: verify")
         patience_s = measure.longest_start_s(self._lab.instance(self._name))
         give_up = time.monotonic() + max(patience_s, LEAST_HEALTH_PATIENCE_S)
-        while not (
-            health := self._when_the_host_is_free(lambda: chat.verify(self._lab, self._name))
-        ).ok:
+        check = partial(chat.verify, self._lab, self._name)
+        while not (health := self._when_the_host_is_free(check)).ok:
             # Behind a TCP probe, a service is called ready long before it has its model.
             loading = health.findings[0].evidence.get("failure") == "timeout"
             if not loading or time.monotonic() > give_up:
