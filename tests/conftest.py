@@ -1,3 +1,5 @@
+import functools
+import json
 import os
 import subprocess
 from contextlib import ExitStack
@@ -6,6 +8,7 @@ from pathlib import Path
 import platformdirs
 import pytest
 from hypothesis import settings
+from jsonschema import Draft202012Validator
 from mcp import Client
 
 from inferlab.agent import processes
@@ -66,9 +69,24 @@ def home(request, tmp_path_factory, monkeypatch):
         processes.end(folder)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def each_schema_is_checked_once():
+    """Every new client checks the tools' schemas again, which takes longer than most tests."""
+    check = Draft202012Validator.check_schema
+    once = functools.cache(lambda text: check(json.loads(text)))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Draft202012Validator, "check_schema", lambda it: once(json.dumps(it)))
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared_server():
+    return build_server()
+
+
 @pytest.fixture
-async def assistant():
-    async with Client(build_server()) as client:
+async def assistant(shared_server):
+    async with Client(shared_server) as client:
         yield Assistant(client)
 
 

@@ -77,11 +77,13 @@ def _others() -> Iterator[tuple[psutil.Process, int]]:
     own_group = os.getpgrp()
     for pid in psutil.pids():
         try:
-            group, process = os.getpgid(pid), psutil.Process(pid)
+            if (group := os.getpgid(pid)) in (0, own_group):
+                continue
+            process = psutil.Process(pid)
             # A process whose main thread has ended shows as a zombie while its other threads,
             # and so its port and its memory, live on.
             dead = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
         except (psutil.Error, OSError):
             continue
-        if group not in (0, own_group) and not dead:
+        if not dead:
             yield process, group

@@ -101,22 +101,27 @@ def split_queue(case: Case) -> Finding | None:
 
 def nodes(trials: Iterable[Trial]) -> list[Node]:
     """Each machine that ran workers, with its least certain clock reading. The worst come first."""
-    workers: Counter[str] = Counter()
+
+    def machine(report: WorkerReport) -> tuple[str, int]:
+        """Cloned machines can share a name, which must not hide a clock that is far off."""
+        return report.node, round(report.clock_offset_s)
+
+    workers: Counter[tuple[str, int]] = Counter()
     readings: list[WorkerReport] = []
     for trial in trials:
-        workers |= Counter(report.node for report in trial.workers)
+        workers |= Counter(map(machine, trial.workers))
         readings += trial.workers
-    worst: dict[str, WorkerReport] = {}
+    worst: dict[tuple[str, int], WorkerReport] = {}
     for report in sorted(readings, key=lambda report: -report.clock_uncertainty_s):
-        worst.setdefault(report.node, report)
+        worst.setdefault(machine(report), report)
     return [
         Node(
-            name=name,
-            workers=workers[name],
+            name=report.node,
+            workers=workers[key],
             clock_offset_ms=round(report.clock_offset_s * MS, 3),
             clock_uncertainty_ms=round(report.clock_uncertainty_s * MS, 3),
         )
-        for name, report in worst.items()
+        for key, report in worst.items()
     ]
 
 

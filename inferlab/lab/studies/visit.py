@@ -36,6 +36,7 @@ POLL_S = 0.25
 LEASE_MINUTES = 30.0
 SILENCE_PAST_DEADLINE_S = 300.0
 LEAST_HEALTH_PATIENCE_S = 60.0
+TEARDOWN_PATIENCE_S = 120.0
 TEARDOWN_PAUSES_S = (0, 2, 10)
 LONGEST_ERROR = 400
 
@@ -251,7 +252,9 @@ class Visit:
 
     def _end(self, step: Step, error: LabError | None = None) -> None:
         if error:
-            self._halt_if_it_was_ended()
+            # A teardown stops the run first, and only then records the instance's end.
+            with suppress(LabError), self._lab.changing(self._name, patience_s=TEARDOWN_PATIENCE_S):
+                self._halt_if_it_was_ended()
         step.state = "failed" if error else "done"
         step.error = str(error)[:LONGEST_ERROR] if error else None
         self._conductor.save()
