@@ -30,6 +30,14 @@ def arriving(served_per_s):
     return summary(replies, load=Load(rate=10))
 
 
+def one_in_twenty_sent_late(late_ms, ttft_ms=500, **options):
+    replies = [
+        paced_reply(1, ttft_ms, sent_ms=100 * n + late_ms * (n % 20 == 0), user=None, due_s=n / 10)
+        for n in range(100)
+    ]
+    return summary(replies, load=Load(rate=10), rates=[10], **options)
+
+
 def counters(**values):
     return summary(REPLY, trial={"counters": values})
 
@@ -50,6 +58,18 @@ CASES = {
     "client_bound: stall": (
         lambda: summary(REPLY, trial={"loop_lag_max_s": 1.0}),
         lambda: summary(REPLY, trial={"loop_lag_max_s": 0.04}),
+    ),
+    "client_bound: the slowest replies were read late": (
+        lambda: summary([REPLY] * 100, trial={"loop_lag_p99_s": 0.08}),
+        lambda: summary([paced_reply(ttft_ms=900)] * 100, trial={"loop_lag_p99_s": 0.08}),
+    ),
+    "client_bound: the slowest requests were sent late": (
+        lambda: one_in_twenty_sent_late(200, trial={"loop_lag_max_s": 0.06}),
+        lambda: one_in_twenty_sent_late(40, trial={"loop_lag_max_s": 0.06}),
+    ),
+    "slow_connections": (
+        lambda: one_in_twenty_sent_late(200),
+        lambda: one_in_twenty_sent_late(200, max_in_flight=1),  # a wait that was asked for
     ),
     "request_failures": (
         lambda: summary([REPLY, play(failure="dropped")]),

@@ -109,6 +109,7 @@ class Trial(Schema, frozen=True):
     client_cores: int | None = None  # of the machine that sent the load
     client_cpu_share: float = 0.0  # of one core
     loop_lag_p90_s: float = 0.0
+    loop_lag_p99_s: float = 0.0
     loop_lag_max_s: float = 0.0
     schedule_lag_p90_s: float | None = None  # how late arrivals were taken up, max_in_flight aside
     other_cpu_share: float | None = None  # of the whole machine; neither client nor engine

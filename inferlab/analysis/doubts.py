@@ -13,6 +13,7 @@ CHECKS: tuple[Callable[[Case], Finding | None], ...] = (
     timing.cut_short,
     timing.backlog,
     workers.client_bound,
+    workers.slow_connections,
     workers.clock_uncertain,
     workers.split_queue,
     work.input_length,

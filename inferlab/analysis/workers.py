@@ -1,11 +1,12 @@
 """Whether the processes that sent the load kept up, and how well their clocks agreed."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from inferlab.agent.load.share import Share
-from inferlab.agent.records import Trial, WorkerReport
+from inferlab.agent.records import Trial, WorkerReport, percentile
 from inferlab.analysis.case import Case
 from inferlab.analysis.levels import MS
 from inferlab.analysis.stats import known, tidy
@@ -15,8 +16,13 @@ from inferlab.core.results import Node
 from inferlab.core.workload import SweepWorkload
 
 BUSY_CLIENT_SHARE = 0.9
+HALF_BUSY_SHARE = 0.5  # on average, which is all of a core in bursts
 LATE_LOOP_S = 0.010
 STALL_S = 0.25
+LATE_TAIL_S = 0.050
+TAIL_SHARE = 0.1  # of TTFT p99
+TAIL_REQUESTS = 100  # with fewer, a lag for a hundredth of the time is unlikely to meet one
+TURNS_TO_SEND = 5  # of the loop, at most: to take a request up, connect and write
 CLOCK_SHARE = 0.01  # of a repeat's wall time
 LEAST_CLOCK_DOUBT_S = 0.005
 
@@ -27,6 +33,7 @@ class Effort:
 
     cpu_share: float
     lag_s: float
+    tail_lag_s: float
     schedule_lag_s: float | None
     stall_s: float
     cores: int | None
@@ -35,6 +42,8 @@ class Effort:
 
 def client_bound(case: Case) -> Finding | None:
     efforts, level = _efforts(case.sample.trials), case.level
+    sent_late_s = _sent_late_s(case)
+    tail_limit_s = _tail_limit_s(case) if len(case.sample.good) >= TAIL_REQUESTS else math.inf
     behind = [
         effort
         for effort in efforts
@@ -42,6 +51,8 @@ def client_bound(case: Case) -> Finding | None:
         or max(effort.lag_s, effort.schedule_lag_s or 0)
         > max(LATE_LOOP_S, (level.ttft_p50_ms or 0) / MS / 20)
         or effort.stall_s > max(STALL_S, (level.ttft_p99_ms or 0) / MS / 2)
+        or effort.tail_lag_s > tail_limit_s
+        or (sent_late_s and effort.stall_s * TURNS_TO_SEND > sent_late_s)
     ]
     if not behind:
         return None
@@ -54,14 +65,28 @@ def client_bound(case: Case) -> Finding | None:
         evidence={
             "client_cpu_share": tidy(busiest.cpu_share),
             "loop_lag_p90_ms": tidy(max(effort.lag_s for effort in behind), MS),
+            "loop_lag_p99_ms": tidy(max(effort.tail_lag_s for effort in behind), MS),
             "loop_lag_max_ms": tidy(max(effort.stall_s for effort in behind), MS),
             "schedule_lag_p90_ms": tidy(
                 max(known(e.schedule_lag_s for e in behind), default=None), MS
             ),
             "client_cores": busiest.cores,
+            **({"ttft_p99_unsent_ms": tidy(sent_late_s, MS)} if sent_late_s else {}),
             **({"workers": len(efforts), "workers_behind": len(behind)} if several else {}),
         },
         next_step=_cure(busiest, case),
+    )
+
+
+def slow_connections(case: Case) -> Finding | None:
+    if (sent_late_s := _sent_late_s(case)) is None or client_bound(case):
+        return None
+    return Finding(
+        code="slow_connections",
+        summary=f"Requests waited for new connections, which adds {sent_late_s * MS:.0f} ms to "
+        "TTFT p99. That is the network or the server's listen queue, not the model.",
+        evidence={"ttft_p99_unsent_ms": tidy(sent_late_s, MS)},
+        next_step="Send from nearer the server, or measure with users, who connect beforehand.",
     )
 
 
@@ -80,15 +105,8 @@ def clock_uncertain(case: Case) -> Finding | None:
 
 
 def split_queue(case: Case) -> Finding | None:
-    limit = case.workload.max_in_flight if isinstance(case.workload, SweepWorkload) else None
-    full = [
-        report
-        for trial in case.sample.trials
-        if limit and len(trial.workers) > 1
-        for worker, report in enumerate(trial.workers)
-        if report.part.peak_in_flight >= len(Share(worker, len(trial.workers)).of(limit))
-    ]
-    if not full:
+    limit = _max_in_flight(case)
+    if not any(len(trial.workers) > 1 and _was_full(trial, limit) for trial in case.sample.trials):
         return None
     return Finding(
         code="split_queue",
@@ -125,17 +143,48 @@ def nodes(trials: Iterable[Trial]) -> list[Node]:
     ]
 
 
+def _max_in_flight(case: Case) -> int | None:
+    return case.workload.max_in_flight if isinstance(case.workload, SweepWorkload) else None
+
+
+def _parts(trial: Trial) -> list[Trial]:
+    return [report.part for report in trial.workers] or [trial]
+
+
+def _was_full(trial: Trial, limit: int | None) -> bool:
+    parts = _parts(trial)
+    return limit is not None and any(
+        part.peak_in_flight >= len(Share(worker, len(parts)).of(limit))
+        for worker, part in enumerate(parts)
+    )
+
+
+def _tail_limit_s(case: Case) -> float:
+    return max(LATE_TAIL_S, TAIL_SHARE * (case.level.ttft_p99_ms or 0) / MS)
+
+
+def _sent_late_s(case: Case) -> float | None:
+    """How much of TTFT p99 passed before requests were written, if that matters and was unasked."""
+    limit = _max_in_flight(case)
+    if not case.level.client_delay_p99_ms or any(_was_full(t, limit) for t in case.sample.trials):
+        return None
+    from_written = known(r.first_s - r.sent_s for r in case.sample.good if r.first_s is not None)
+    late_s = (case.level.ttft_p99_ms or 0) / MS - (percentile(from_written, 99) or 0)
+    return late_s if late_s > _tail_limit_s(case) else None
+
+
 def _efforts(trials: list[Trial]) -> list[Effort]:
     parts: dict[int, list[Trial]] = {}
     homes: dict[int, str] = {}
     for trial in trials:
-        for worker, part in enumerate([report.part for report in trial.workers] or [trial]):
+        for worker, part in enumerate(_parts(trial)):
             parts.setdefault(worker, []).append(part)
             homes[worker] = trial.workers[worker].node if trial.workers else ""
     return [
         Effort(
             cpu_share=max((t.client_cpu_share for t in own if t.seconds > STALL_S), default=0.0),
             lag_s=max(part.loop_lag_p90_s for part in own),
+            tail_lag_s=max(part.loop_lag_p99_s for part in own),
             schedule_lag_s=max(known(part.schedule_lag_p90_s for part in own), default=None),
             stall_s=max(part.loop_lag_max_s for part in own),
             cores=own[0].client_cores,
@@ -151,7 +200,7 @@ def _cure(effort: Effort, case: Case) -> str:
     grow = "add nodes" if on_ray else "send from a larger machine or a Ray cluster (ray_address)"
     if cores and there > cores:
         return f"Too few cores: {there} workers share {cores}. Lower workers, or {grow}."
-    if effort.cpu_share < BUSY_CLIENT_SHARE:
+    if effort.cpu_share < HALF_BUSY_SHARE:
         return "It was kept waiting for the CPU: stop other work, or leave it a core."
     most = min(MAX_WORKERS, case.level.users or MAX_WORKERS)
     if workers >= most:

@@ -80,6 +80,7 @@ class SharedTraffic:
             cut_short=cut_short,
             client_cpu_share=max(part.client_cpu_share for part in parts),
             loop_lag_p90_s=max(part.loop_lag_p90_s for part in parts),
+            loop_lag_p99_s=max(part.loop_lag_p99_s for part in parts),
             loop_lag_max_s=max(part.loop_lag_max_s for part in parts),
             schedule_lag_p90_s=max(
                 filter(None, (p.schedule_lag_p90_s for p in parts)), default=None

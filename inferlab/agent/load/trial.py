@@ -103,6 +103,7 @@ class Traffic:
             client_cores=usable_cores(),
             client_cpu_share=loop.cpu_share(),
             loop_lag_p90_s=loop.lag_s(90),
+            loop_lag_p99_s=loop.lag_s(99),
             loop_lag_max_s=max(late_s, loop.lag_s(100)),
             schedule_lag_p90_s=percentile(sorted(self._lateness), 90),
         )
