@@ -14,10 +14,11 @@ from pathlib import Path
 
 import pytest
 
-from inferlab.cli import render
+from inferlab.cli.layouts.instances import show_teardown
 from inferlab.lab import setup, teardown
 from inferlab.lab.keeper import Keeper
 from inferlab.lab.lab import Lab
+from inferlab.providers.aws.command import setup as set_up_aws
 from inferlab.store.config_edit import set_in_table
 from tests.conftest import DOWNLOADS
 from tests.rig import ec2
@@ -322,7 +323,7 @@ async def test_the_keeper_ends_a_machine_that_missed_its_deadline(assistant, aws
 
 
 async def test_a_machine_in_a_second_region_is_found_when_the_ledger_is_lost(assistant, aws, lab):
-    setup.set_up_aws(lab, "us-west-2")
+    set_up_aws(lab.config, "us-west-2")
     await assistant.create_instance(**ORDER, region="us-west-2")
     (lab.home / "ledger.sqlite").unlink()
 
@@ -338,7 +339,7 @@ async def test_a_machine_in_a_second_region_is_found_when_the_ledger_is_lost(ass
 
 
 async def test_nothing_is_launched_where_a_plain_audit_would_not_look(assistant, aws, lab):
-    setup.set_up_aws(lab, "us-west-2")
+    set_up_aws(lab.config, "us-west-2")
     set_in_table(lab.config.path, "aws", "regions", None)  # as on a second laptop
 
     refusal = await assistant.refusal("create_instance", **ORDER, region="us-west-2")
@@ -482,7 +483,7 @@ async def test_a_cost_that_ec2_no_longer_tells_is_given_as_a_bound(
     age_ledger(lab, age_h * HOUR)
 
     after = await assistant.get_install_progress(instance="t4")
-    render.body(teardown.terminate(lab, "t4"))
+    show_teardown(teardown.terminate(lab, "t4"))
 
     assert after.cost_usd == pytest.approx(box.billing.usd_per_hour * billed_h, rel=0.01)
     assert lab.ledger.spending().committed_usd == after.cost_usd

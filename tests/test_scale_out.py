@@ -14,12 +14,14 @@ from inferlab.agent import processes
 from inferlab.agent.jobs import Load
 from inferlab.agent.records import Record
 from inferlab.analysis import failures, platform
-from inferlab.cli.scale_out import show_platform
+from inferlab.cli.layouts.runs import show_platform
 from inferlab.core.platform import InstanceEvents, Point, Usage
 from inferlab.core.results import RunResult
 from inferlab.lab import chat, setup
 from inferlab.lab.lab import Lab
 from inferlab.providers.cloudrun import logs
+from inferlab.providers.cloudrun.command import setup as set_up_gcp
+from inferlab.providers.cloudrun.config import GcpConfig
 from inferlab.providers.cloudrun.project import Project
 from inferlab.store.config_edit import set_in_table
 from tests.rig.assistant import Assistant, eventually, records_of, stdio_server
@@ -301,7 +303,7 @@ async def test_a_failed_rollout_restores_the_maximum(assistant, gcp):
 
 
 async def test_a_test_that_could_not_scale_out_is_refused(assistant, gcp, lab):
-    setup.set_up_gcp(lab, gcp.project, "europe-west1", f"a@{gcp.project}.iam.gserviceaccount.com")
+    set_up_gcp(lab.config, gcp.project, "europe-west1", f"a@{gcp.project}.iam.gserviceaccount.com")
     await assistant.create_instance(**ORDER, max_instances=3)
 
     assert "lower its maximum" in await assistant.refusal("run_scale_out_test", **TEST)
@@ -363,6 +365,6 @@ def test_a_long_log_keeps_its_two_ends(gcp, lab, monkeypatch, lines, kept):
     for number in range(lines):
         gcp.log("chatty", str(number))
 
-    log = logs.engine_log(Project(lab.config.gcp, "europe-west1"), "chatty", None, 0)
+    log = logs.engine_log(Project(lab.config.table(GcpConfig), "europe-west1"), "chatty", None, 0)
 
     assert "".join("-" if "left out" in line else line for line in log.splitlines()) == kept

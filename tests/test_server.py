@@ -14,7 +14,7 @@ import pytest
 from mcp import Client
 
 from inferlab.cli.commands import app
-from inferlab.cli.runner import COMMANDS
+from inferlab.cli.wording import COMMANDS
 from scripts import write_reference
 from tests.rig.assistant import ROOT, Assistant, eventually, stdio_server
 
@@ -143,7 +143,7 @@ async def test_the_first_512_characters_of_the_instructions_teach_the_loop(assis
 
 
 def test_next_steps_name_commands_that_exist():
-    assert set(COMMANDS) <= READ_ONLY | DESTRUCTIVE | OTHERS
+    assert set(COMMANDS) == READ_ONLY | DESTRUCTIVE | OTHERS
     assert set(COMMANDS.values()) <= {
         c.name or c.callback.__name__ for c in app.registered_commands
     }

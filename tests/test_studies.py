@@ -17,6 +17,7 @@ from inferlab.store.studies import StudyStore
 from tests.rig.assistant import ROOT, SHORT, Assistant, eventually, stdio_server
 from tests.rig.reports import Page
 from tests.rig.studies import finished, kill_worker, stored
+from tests.test_terminal import printed
 
 pytestmark = pytest.mark.anyio
 
@@ -194,7 +195,7 @@ async def test_a_study_waits_for_a_busy_host_and_for_another_study(assistant, st
     assert [(await finished(assistant, each.run)).state for each in (first, second)] == ["done"] * 2
 
 
-def test_from_a_terminal(stand_in, tmp_path):
+def test_from_a_terminal(stand_in, tmp_path, home):
     (tmp_path / "it's mine.toml").write_text(
         f'[defaults]\nengine = "llama.cpp"\nmodel = "{stand_in.model.name}"\n'
         "settings.slots = [1, 2]\n[sweeps]\nusers = 1\nrepeats = 1\noutput_tokens = 8"
@@ -209,6 +210,13 @@ def test_from_a_terminal(stand_in, tmp_path):
     assert ran.returncode == 0 and "Audit: clean" in ran.stdout and "TTFT" in ran.stdout
     page = Page(Path(ran.stdout.split("Report: ")[1].strip()).read_text())
     assert shlex.split(page.commands[0]) == ["inferlab", "study", str(command[-1])]
+    assert "Nothing is left running." in ran.stdout and "inferlab compare" not in ran.stdout
+
+    (study_id,) = StudyStore(home).ids()
+    assert "TTFT" in printed("show", study_id)
+    assert "compare_runs gives the figures" in printed("show", study_id, "--json")
+    (home / "runs" / stored(home, study_id).runs[0] / "run.json").write_text("{")
+    assert "figures cannot be read" in printed("show", study_id)
 
 
 @pytest.mark.engines

@@ -4,7 +4,7 @@ import pytest
 from rich.console import Console
 from typer.testing import CliRunner
 
-from inferlab.cli import render
+from inferlab.cli import terminal
 from inferlab.cli.commands import app
 from inferlab.core.nouns import Finding, new_id
 from tests.rig.recorded import record, steady
@@ -26,13 +26,13 @@ def test_a_piped_list_splits_no_id_and_no_name(tmp_path):
     assert len(theirs) == 27 and {run, theirs, name, MODEL} <= set(printed("runs").split())
 
 
-@pytest.mark.parametrize("terminal", [True, False])
-def test_a_narrow_table_keeps_each_of_a_studys_ids_whole(monkeypatch, terminal):
-    monkeypatch.setattr(render, "console", Console(width=50, force_terminal=terminal))
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_narrow_table_keeps_each_of_a_studys_ids_whole(monkeypatch, is_terminal):
+    monkeypatch.setattr(terminal, "console", Console(width=50, force_terminal=is_terminal))
     ids = [new_id() for _ in range(3)]
 
-    with render.console.capture() as output:
-        render.table(["variant", "state", "runs"], [(MODEL, "done", " ".join(ids))], left=3)
+    with terminal.console.capture() as output:
+        terminal.table(["variant", "state", "runs"], [(MODEL, "done", " ".join(ids))], left=3)
 
     assert all(each in output.get() for each in ids)
 
@@ -46,7 +46,9 @@ def test_a_narrow_table_keeps_each_of_a_studys_ids_whole(monkeypatch, terminal):
     ],
 )
 def test_a_next_step_names_commands_and_options(capsys, next_step, typed):
-    render.findings([Finding(code="a", summary="With slots=4.", evidence={}, next_step=next_step)])
+    terminal.findings(
+        [Finding(code="a", summary="With slots=4.", evidence={}, next_step=next_step)]
+    )
 
     assert f"With slots=4. {typed}" in capsys.readouterr().out
 

@@ -3,7 +3,6 @@
 import inspect
 import json
 import math
-import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from typing import Annotated, Any, Literal, NoReturn, TypeVar, get_args, get_ori
 import typer
 from pydantic.fields import FieldInfo
 
+from inferlab.cli.wording import flag_of, for_people, with_options
 from inferlab.core.comparison import Gate
 from inferlab.core.errors import LabError
 from inferlab.core.results import Audit, InstanceResult, Result, RunResult, Teardown
@@ -30,39 +30,6 @@ EXIT_NOT_COMPARABLE = 3
 EXIT_INTERRUPTED = 130
 MEASURING = ("sweep", "capacity", "scale-out", "eval", "study", "demo")  # which Ctrl-C cancels
 _NUMBERS = "numbers"  # marks an option that is typed as 1,4,16
-COMMANDS = {
-    "list_offers": "offers",
-    "check_quotas": "quotas",
-    "plan_deployment": "plan",
-    "inspect_host": "inspect",
-    "verify_gpu_arch": "verify-gpu",
-    "verify_patch": "verify-patch",
-    "create_instance": "create",
-    "deploy_model": "deploy",
-    "attach_endpoint": "attach",
-    "get_install_progress": "progress",
-    "get_logs": "logs",
-    "update_instance": "update",
-    "verify_model_health": "verify",
-    "run_concurrency_sweep": "sweep",
-    "run_quality_eval": "eval",
-    "find_capacity": "capacity",
-    "run_scale_out_test": "scale-out",
-    "run_study": "study",
-    "get_run": "show",
-    "cancel_run": "cancel",
-    "list_runs": "runs",
-    "terminate_instance": "terminate",
-    "import_runs": "import",
-    "compare_runs": "compare",
-    "plot_runs": "plot",
-    "write_report": "report",
-    "audit_billables": "audit",
-}
-_TOOL = re.compile(rf"\b({'|'.join(COMMANDS)})\b(?:\(\w+='([^']*)'\))?")
-_ARGUMENT = re.compile(
-    r"(?<![^\s(])(resume|offset|slots|workers|thinking|max_instances)=(?:true\b|'?([\w-]+)'?)"
-)
 
 app = typer.Typer(
     help="Deploy, verify, measure and tear down LLM inference engines.",
@@ -72,21 +39,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-Detach = Annotated[bool, typer.Option("--detach", help="Return at once; the work goes on.")]
-
-
-def for_people(text: str) -> str:
-    """Next steps name tools, and a person types commands."""
-    return _TOOL.sub(lambda m: f"`inferlab {COMMANDS[m[1]]}{f' {m[2]}' if m[2] else ''}`", text)
-
-
-def with_options(next_step: str) -> str:
-    """Likewise `resume='ID'` is typed `--resume ID`. Elsewhere such words may be the user's own."""
-    return _ARGUMENT.sub(lambda m: " ".join(filter(None, [_flag(m[1]), m[2]])), next_step)
-
-
-def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
 
 
 def command(
@@ -106,7 +58,7 @@ def command(
             if as_json:
                 typer.echo(result.model_dump_json(indent=2))
             else:
-                from inferlab.cli.render import show
+                from inferlab.cli.layouts import show
 
                 show(result)
                 afterwards(result)
@@ -186,7 +138,7 @@ def _numbers(option: str, text: str) -> list[float]:
 
 
 def _option(name: str, field: FieldInfo) -> Any:
-    flag = _flag(name)
+    flag = flag_of(name)
     if field.is_required():
         return Annotated[field.annotation, typer.Argument(help=field.description)]
     kind: Any = field.annotation

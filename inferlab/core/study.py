@@ -21,6 +21,7 @@ REQUESTS: dict[Kind, type[Flat]] = {
     "evals": EvalRequest,
     "scale_outs": ScaleOutTest,
 }
+WHERE_FIGURES_ARE = "compare_runs gives the figures, for a comparison's id."
 StepState = Literal["pending", "running", "done", "failed", "cancelled"]
 
 

@@ -19,15 +19,19 @@ from inferlab.lab import evals, result_files, runs
 from inferlab.lab.lab import Lab
 from inferlab.lab.studies.selection import select
 from inferlab.lab.waiting import Wait
+from inferlab.store.studies import StudyStore
 
 
 def load(lab: Lab, run_ids: Sequence[str], pool: bool = False) -> list[Subject]:
-    """With `pool`, runs of one set-up and workload become one subject."""
-    if not run_ids:
-        raise LabError("No run was named.", "list_runs shows their ids.")
+    """Runs to rank, by their own ids or a study's."""
     selection = select(lab, run_ids)
-    subjects = [_subject(lab, run_id) for run_id in dict.fromkeys(selection.ranked)]
-    return labelled(pooling.pooled(subjects) if pool or selection.pool else subjects)
+    return subjects_of(lab, selection.ranked, pool or selection.pool)
+
+
+def subjects_of(lab: Lab, run_ids: Sequence[str], pool: bool) -> list[Subject]:
+    """With `pool`, runs of one set-up and workload become one subject."""
+    subjects = [_subject(lab, run_id) for run_id in dict.fromkeys(run_ids)]
+    return labelled(pooling.pooled(subjects) if pool else subjects)
 
 
 def not_pooled(subjects: Sequence[Subject]) -> list[str]:
@@ -37,7 +41,7 @@ def not_pooled(subjects: Sequence[Subject]) -> list[str]:
 
 def load_baseline(lab: Lab, name: str) -> list[Subject]:
     """A run by its id, or the runs in a file, which is not stored."""
-    if name in lab.runs.ids() or select(lab, [name]).runs != [name]:
+    if name in lab.runs.ids() or name.partition("/")[0] in StudyStore(lab.home).ids():
         return load(lab, [name])
     if not os.path.exists(os.path.expanduser(name)):  # noqa: PTH110, PTH111 - pathlib's can raise
         raise LabError(

@@ -56,7 +56,7 @@ def write(
         raise unknown("format", format, SUFFIXES)
     target = report_files.choose(path, _folder(lab), SUFFIXES[format], overwrite)
     study = select(lab, run_ids, mixed=format in ("csv", "json"))  # which are data, not an answer
-    subjects = compare.load(lab, study.runs, pool or study.pool)
+    subjects = compare.subjects_of(lab, study.runs, pool or study.pool)
     runs = [lab.runs.get(run_id) for each in subjects for run_id in each.ids]
     # JSON serves as a baseline, whose paths must match those of later runs.
     censor = Censor(runs, hide_home=format != "json")
@@ -101,7 +101,7 @@ def plot(
         raise unknown("chart", chart, get_args(ChartName))
     target = report_files.choose(path, _folder(lab), ".png", overwrite)
     study = select(lab, run_ids)
-    loaded = compare.load(lab, study.runs, study.pool)
+    loaded = compare.subjects_of(lab, study.runs, study.pool)
     censor = Censor([each.run for each in loaded], hide_home=True)
     main, further = arranged([censor.subject(each) for each in loaded])
     subjects = [*main, *further]

@@ -12,7 +12,15 @@ from inferlab.agent.folder import JobFolder, Status
 from inferlab.core.errors import LabError
 from inferlab.core.nouns import Finding, Instance, as_time, new_id
 from inferlab.core.results import RunRow, RunState
-from inferlab.core.study import Booking, Step, Study, StudyRecord, StudyResult, VariantRow
+from inferlab.core.study import (
+    WHERE_FIGURES_ARE,
+    Booking,
+    Step,
+    Study,
+    StudyRecord,
+    StudyResult,
+    VariantRow,
+)
 from inferlab.lab import budget, worker
 from inferlab.lab.lab import Lab
 from inferlab.lab.waiting import Wait, describe
@@ -225,7 +233,7 @@ def _at_the_end(result: StudyResult, left: list[Instance]) -> Iterator[str]:
     else:
         yield "Its instances have ended, but its audit was not clean: see audit_billables."
     if result.comparisons:
-        yield "compare_runs gives the figures, for a comparison's id."
+        yield WHERE_FIGURES_ARE
 
 
 def _variant_row(record: StudyRecord, name: str) -> VariantRow:

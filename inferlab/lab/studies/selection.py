@@ -22,6 +22,8 @@ class Selection:
 
 def select(lab: Lab, ids: Sequence[str], *, mixed: bool = False) -> Selection:
     """With `mixed`, a study may give runs that are not compared with each other."""
+    if not ids:
+        raise LabError("No run was named.", "list_runs shows their ids.")
     store, found = StudyStore(lab.home), Selection()
     studies = store.ids()
     for given in ids:

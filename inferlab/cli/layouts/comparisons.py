@@ -1,16 +1,10 @@
-"""`inferlab compare`: runs side by side, or against a baseline as a regression gate."""
+"""Runs side by side, and the verdict of a regression gate."""
 
-import re
 from collections.abc import Sequence
 from operator import attrgetter
-from typing import Annotated
 
-from typer import Argument, Option
-
-from inferlab.cli.quality import interval, percent
-from inferlab.cli.runner import command
+from inferlab.cli.terminal import interval, percent, prose, say, table
 from inferlab.core.comparison import (
-    DEFAULT_METRIC,
     METRICS,
     Change,
     Comparison,
@@ -20,57 +14,10 @@ from inferlab.core.comparison import (
     Recommendation,
     load_words,
 )
-from inferlab.core.errors import LabError
 from inferlab.core.phrases import named
-from inferlab.core.results import Result
-from inferlab.lab.lab import Lab
-
-
-@command("compare")
-def compare_runs(
-    lab: Lab,
-    runs: Annotated[list[str], Argument(help="The runs' ids.")],
-    metric: Annotated[str, Option(help=f"One of: {', '.join(METRICS)}.")] = DEFAULT_METRIC,
-    baseline: Annotated[
-        str | None, Option(help="A run's id, or a file of results. Default: the first run.")
-    ] = None,
-    max_regression: Annotated[
-        str | None,
-        Option(metavar="5%", help="Exit 1 if a level is worse by more, 3 if not comparable."),
-    ] = None,
-    group_by: Annotated[str | None, Option(help="A fact, such as host or gpu.")] = None,
-    max_ttft_ms: Annotated[float | None, Option(help="p95 target, for the advice.")] = None,
-    max_tpot_ms: Annotated[float | None, Option(help="p95 target, for the advice.")] = None,
-    pool: Annotated[bool, Option("--pool", help="Take runs of one set-up together.")] = False,
-) -> Result:
-    """What differs between runs, who wins each level, and what to run."""
-    from inferlab.lab import compare
-
-    subjects = compare.load(lab, runs, pool)
-    notes = compare.not_pooled(subjects) if pool else []
-    result: Comparison | Gate
-    if max_regression is None:
-        subjects, baseline = compare.with_baseline(lab, subjects, baseline)
-        result = compare.compare(subjects, metric, baseline, group_by, max_ttft_ms, max_tpot_ms)
-    elif baseline is None:
-        raise LabError("--max-regression needs a baseline.", "Add --baseline FILE or RUN.")
-    else:
-        allowed = _share(max_regression)
-        result = compare.check(subjects, compare.load_baseline(lab, baseline), metric, allowed)
-    result.notes = [*notes, *result.notes]
-    return result
-
-
-def _share(text: str) -> float:
-    """A bare 0.5 could be half or half a percent, so the sign is required."""
-    if not (found := re.fullmatch(r"(\d+(?:\.\d*)?|\.\d+) ?%", text.strip())):
-        raise LabError(f"{text[:40]!r} is not a percentage.", "Write it as --max-regression 5%.")
-    return float(found[1]) / 100
 
 
 def show_comparison(result: Comparison) -> None:
-    from inferlab.cli.render import prose, say, table
-
     prose(result.summary, "bold")
     _show_differences(result.differences)
     say("")
@@ -96,8 +43,6 @@ def show_comparison(result: Comparison) -> None:
 
 
 def show_gate(result: Gate) -> None:
-    from inferlab.cli.render import prose, say, table
-
     passed = result.verdict == "pass"
     say(result.verdict.replace("_", " ").upper(), "bold green" if passed else "bold red")
     prose(result.summary)
@@ -121,8 +66,6 @@ def _change_row(change: Change) -> Sequence[object]:
 
 
 def _show_quality(quality: QualityComparison) -> None:
-    from inferlab.cli.render import say, table
-
     scores = [
         (s.label, s.suite, s.correct, s.questions, percent(s.score), interval(s.score_ci))
         for s in quality.scores
@@ -139,8 +82,6 @@ def _show_quality(quality: QualityComparison) -> None:
 
 
 def _show_differences(differences: Sequence[Difference]) -> None:
-    from inferlab.cli.render import prose
-
     for each in differences:
         if each.kind == "unknown":  # the summary names these
             continue
@@ -152,8 +93,6 @@ def _show_differences(differences: Sequence[Difference]) -> None:
 
 
 def _show_levels(result: Comparison) -> None:
-    from inferlab.cli.render import table
-
     names = {run.run: run.label for run in result.runs}
     columns = list(dict.fromkeys(f.label for level in result.levels for f in level.figures))
     rows = []
@@ -166,8 +105,6 @@ def _show_levels(result: Comparison) -> None:
 
 
 def _show_advice(advice: Recommendation) -> None:
-    from inferlab.cli.render import prose, table
-
     prose(advice.summary, "bold")
     figures = attrgetter("output_tok_s", "ttft_p95_ms", "usd_per_hour", "usd_per_mtok")
     rows = [

@@ -4,6 +4,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from inferlab.cli.options import (
+    Price,
+)
 from inferlab.cli.runner import command
 from inferlab.core.results import Result
 from inferlab.lab import imports
@@ -15,9 +18,7 @@ def import_runs(
     lab: Lab,
     path: Annotated[str, Argument(help="A file of results, or a folder of them.")],
     engine: Annotated[str | None, Option(help="The engine that was measured.")] = None,
-    usd_per_hour: Annotated[
-        float | None, Option(help="The machine's price, for cost per million tokens.")
-    ] = None,
+    usd_per_hour: Price = None,
 ) -> Result:
     """Make runs of results from vllm bench serve, SGLang, guidellm, aiperf or inferlab."""
     return imports.add(lab, path, engine, usd_per_hour)

@@ -1,0 +1,63 @@
+"""`inferlab compare`: runs side by side, or against a baseline as a regression gate."""
+
+import re
+from typing import Annotated
+
+from typer import Option
+
+from inferlab.cli.options import (
+    Pool,
+    Runs,
+)
+from inferlab.cli.runner import command
+from inferlab.core.comparison import (
+    DEFAULT_METRIC,
+    METRICS,
+    Comparison,
+    Gate,
+)
+from inferlab.core.errors import LabError
+from inferlab.core.results import Result
+from inferlab.lab.lab import Lab
+
+
+@command("compare")
+def compare_runs(
+    lab: Lab,
+    runs: Runs,
+    metric: Annotated[str, Option(help=f"One of: {', '.join(METRICS)}.")] = DEFAULT_METRIC,
+    baseline: Annotated[
+        str | None, Option(help="A run's id, or a file of results. Default: the first run.")
+    ] = None,
+    max_regression: Annotated[
+        str | None,
+        Option(metavar="5%", help="Exit 1 if a level is worse by more, 3 if not comparable."),
+    ] = None,
+    group_by: Annotated[str | None, Option(help="A fact, such as host or gpu.")] = None,
+    max_ttft_ms: Annotated[float | None, Option(help="p95 target, for the advice.")] = None,
+    max_tpot_ms: Annotated[float | None, Option(help="p95 target, for the advice.")] = None,
+    pool: Pool = False,
+) -> Result:
+    """What differs between runs, who wins each level, and what to run."""
+    from inferlab.lab import compare
+
+    subjects = compare.load(lab, runs, pool)
+    notes = compare.not_pooled(subjects) if pool else []
+    result: Comparison | Gate
+    if max_regression is None:
+        subjects, baseline = compare.with_baseline(lab, subjects, baseline)
+        result = compare.compare(subjects, metric, baseline, group_by, max_ttft_ms, max_tpot_ms)
+    elif baseline is None:
+        raise LabError("--max-regression needs a baseline.", "Add --baseline FILE or RUN.")
+    else:
+        allowed = _share(max_regression)
+        result = compare.check(subjects, compare.load_baseline(lab, baseline), metric, allowed)
+    result.notes = [*notes, *result.notes]
+    return result
+
+
+def _share(text: str) -> float:
+    """A bare 0.5 could be half or half a percent, so the sign is required."""
+    if not (found := re.fullmatch(r"(\d+(?:\.\d*)?|\.\d+) ?%", text.strip())):
+        raise LabError(f"{text[:40]!r} is not a percentage.", "Write it as --max-regression 5%.")
+    return float(found[1]) / 100

@@ -1,0 +1,153 @@
+"""Commands that start, adopt, change and watch instances."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from inferlab.cli.options import (
+    ENGINE,
+    MODEL,
+    TTL,
+    Context,
+    Detach,
+    Name,
+    Others,
+    Price,
+    Provider,
+    SkipFitCheck,
+    Slots,
+    SshHost,
+    pairs_from,
+    settings_from,
+)
+from inferlab.cli.runner import command, waiting
+from inferlab.core.model_names import STARTER_MODEL
+from inferlab.core.orders import Order
+from inferlab.core.results import Result
+from inferlab.core.settings import Settings
+from inferlab.lab import endpoints, instances
+from inferlab.lab.lab import Lab
+
+
+@command("create")
+def create(
+    lab: Lab,
+    name: Name,
+    engine: Annotated[str, ENGINE],
+    order: Order,
+    model: Annotated[str, MODEL] = STARTER_MODEL,
+    provider: Provider = None,
+    host: SshHost = None,
+    slots: Slots = None,
+    context: Context = None,
+    others: Others = None,
+    usd_per_hour: Price = None,
+    ttl_minutes: Annotated[float | None, TTL] = None,
+    skip_fit_check: SkipFitCheck = False,
+    detach: Detach = False,
+) -> Result:
+    """Install and start an engine with a model."""
+    with waiting(detach) as wait:
+        return instances.create(
+            lab,
+            wait,
+            name=name,
+            engine=engine,
+            model=model,
+            settings=settings_from(slots, context, others) or Settings(),
+            provider=provider,
+            host=host,
+            usd_per_hour=usd_per_hour,
+            ttl_minutes=ttl_minutes,
+            order=order,
+            skip_fit_check=skip_fit_check,
+        )
+
+
+@command("deploy")
+def deploy(
+    lab: Lab,
+    name: Name,
+    engine: Annotated[str | None, ENGINE] = None,
+    model: Annotated[str | None, MODEL] = None,
+    slots: Slots = None,
+    context: Context = None,
+    others: Others = None,
+    skip_fit_check: SkipFitCheck = False,
+    detach: Detach = False,
+) -> Result:
+    """Replace an instance's engine, model or settings. Settings are replaced as a whole."""
+    settings = settings_from(slots, context, others)
+    with waiting(detach) as wait:
+        return instances.deploy(
+            lab,
+            wait,
+            name,
+            engine=engine,
+            model=model,
+            settings=settings,
+            skip_fit_check=skip_fit_check,
+        )
+
+
+@command("attach")
+def attach(
+    lab: Lab,
+    name: Name,
+    url: Annotated[str, Argument(help="An OpenAI-compatible server, with or without /v1.")],
+    model: Annotated[str | None, Option(help="Needed if it serves several.")] = None,
+    engine: Annotated[str | None, Option(help="Default: detected.")] = None,
+    api_key_env: Annotated[str | None, Option(help="The variable that holds the API key.")] = None,
+    header_env: Annotated[
+        list[str] | None, Option(metavar="HEADER=VARIABLE", help="An extra header.")
+    ] = None,
+    ca_file: Annotated[str | None, Option(help="PEM file of a private CA.")] = None,
+    usd_per_hour: Price = None,
+) -> Result:
+    """Adopt a server that is already running."""
+    return endpoints.attach(
+        lab,
+        name=name,
+        url=url,
+        model=model,
+        engine=engine,
+        api_key_env=api_key_env,
+        headers_env=pairs_from("--header-env", header_env),
+        ca_file=ca_file,
+        usd_per_hour=usd_per_hour,
+    )
+
+
+@command("progress")
+def progress(lab: Lab, name: Name, detach: Detach = False) -> Result:
+    """Wait for an install, and show its stages."""
+    with waiting(detach) as wait:
+        return instances.progress(lab, wait, name)
+
+
+@command("list")
+def list_instances(
+    lab: Lab, ended: Annotated[bool, Option("--all", help="Also those that have ended.")] = False
+) -> Result:
+    """List instances, with cost so far and deadline."""
+    return instances.list_all(lab, ended)
+
+
+@command("logs")
+def logs(
+    lab: Lab, name: Name, lines: Annotated[int, Option(min=1, help="At most.")] = 40
+) -> Result:
+    """Show the end of an engine's log, and diagnose it."""
+    return instances.logs(lab, name, lines)
+
+
+@command("update")
+def update(
+    lab: Lab,
+    name: Name,
+    ttl_minutes: Annotated[float | None, TTL] = None,
+    min_instances: Annotated[int | None, Option(help="Of a service.")] = None,
+    max_instances: Annotated[int | None, Option(help="Of a service.")] = None,
+) -> Result:
+    """Move an instance's deadline, or change a service's scaling."""
+    return instances.update(lab, name, ttl_minutes, min_instances, max_instances)

@@ -1,0 +1,69 @@
+"""Commands that start, read and cancel measurements."""
+
+from typing import Annotated
+
+from typer import Option
+
+from inferlab.cli.options import Detach, Name, RunId
+from inferlab.cli.runner import command, follow, waiting
+from inferlab.core.errors import LabError
+from inferlab.core.results import Result, RunResult
+from inferlab.core.scale_out import ScaleOutTest
+from inferlab.core.workload import CapacityWorkload, SweepWorkload
+from inferlab.lab import history, measure, scale_out
+from inferlab.lab.calls import call
+from inferlab.lab.lab import Lab
+
+
+def _name_report(result: Result) -> None:
+    """The figures are already shown and saved, so a report that fails is only mentioned."""
+    from inferlab.cli.terminal import prose, say
+    from inferlab.lab import reports
+
+    if isinstance(result, RunResult) and result.state != "running" and result.levels:
+        try:
+            say(f"Report: {call(lambda lab: reports.write(lab, [result.run])).path}")
+        except LabError as error:
+            prose(f"No report was written. {error.cause}", "yellow")
+
+
+@command("sweep", afterwards=_name_report)
+def sweep(lab: Lab, name: Name, workload: SweepWorkload, detach: Detach = False) -> Result:
+    """Measure at each level of load. Ctrl-C cancels, and keeps what was measured."""
+    return follow(lab, measure.start(lab, name, workload), detach)
+
+
+@command("capacity")
+def capacity(lab: Lab, name: Name, workload: CapacityWorkload, detach: Detach = False) -> Result:
+    """Find the most load that meets latency targets."""
+    return follow(lab, measure.start(lab, name, workload), detach)
+
+
+@command("scale-out")
+def scale_out_test(lab: Lab, name: Name, test: ScaleOutTest, detach: Detach = False) -> Result:
+    """Load a Cloud Run service past one instance, and price the scale-out. This bills more GPUs.
+    Ctrl-C cancels, and restores the scaling."""
+    return follow(lab, scale_out.start(lab, name, test), detach)
+
+
+@command("show")
+def show(lab: Lab, run: RunId, detach: Detach = False) -> Result:
+    """Wait for a run, and show its results."""
+    with waiting(detach) as wait:
+        return history.get(lab, wait, run)
+
+
+@command("cancel")
+def cancel(lab: Lab, run: RunId) -> Result:
+    """Stop a run, and keep what it measured."""
+    return history.cancel(lab, run)
+
+
+@command("runs")
+def list_runs(
+    lab: Lab,
+    limit: Annotated[int, Option(min=1, help="At most.")] = 20,
+    offset: Annotated[int, Option(min=0, help="Runs to skip.")] = 0,
+) -> Result:
+    """List runs, newest first."""
+    return history.list_all(lab, limit, offset)

@@ -1,0 +1,67 @@
+"""Commands that look before anything is spent."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from inferlab.cli.options import (
+    ENGINE,
+    MODEL,
+    Context,
+    Others,
+    Price,
+    Provider,
+    Slots,
+    SshHost,
+    settings_from,
+)
+from inferlab.cli.runner import command
+from inferlab.core.model_names import STARTER_MODEL
+from inferlab.core.orders import Order
+from inferlab.core.results import Result
+from inferlab.core.settings import Settings
+from inferlab.lab.lab import Lab
+
+
+@command("plan")
+def plan(
+    lab: Lab,
+    engine: Annotated[str, ENGINE],
+    order: Order,
+    model: Annotated[str, MODEL] = STARTER_MODEL,
+    provider: Provider = None,
+    gpu: Annotated[str | None, Option(help="Such as T4. Default: the host's own.")] = None,
+    host_ram_gib: Annotated[float | None, Option(min=0, help="Goes with --gpu.")] = None,
+    host: SshHost = None,
+    slots: Slots = None,
+    context: Context = None,
+    others: Others = None,
+    usd_per_hour: Price = None,
+) -> Result:
+    """Say whether a model fits, and how fast it should be. Starts nothing."""
+    from inferlab.lab import plans
+
+    return plans.plan(
+        lab,
+        engine=engine,
+        model=model,
+        settings=settings_from(slots, context, others) or Settings(),
+        gpu=gpu,
+        host_ram_gib=host_ram_gib,
+        provider=provider,
+        host=host,
+        usd_per_hour=usd_per_hour,
+        order=order,
+    )
+
+
+@command("inspect")
+def inspect(
+    lab: Lab,
+    name: Annotated[str | None, Argument(help="An instance. Default: this machine.")] = None,
+    host: SshHost = None,
+) -> Result:
+    """Show a machine's GPUs, CPU and memory, and who else is using it."""
+    from inferlab.lab.inspect import inspect_host
+
+    return inspect_host(lab.machine_of(name, host))

@@ -1,0 +1,34 @@
+"""`inferlab study`, and `inferlab demo`, which is the study that any laptop can run."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from inferlab.cli.options import (
+    Detach,
+)
+from inferlab.cli.runner import command, follow
+from inferlab.core.results import Result
+from inferlab.lab.lab import Lab
+
+DEMO = "cpu-engines"
+
+
+@command("demo")
+def demo(lab: Lab) -> Result:
+    """Install, verify, measure, compare and remove real engines on this machine."""
+    return study(lab, DEMO)
+
+
+@command("study")
+def study(
+    lab: Lab,
+    file: Annotated[str, Argument(help=f"A TOML file, or one that comes with inferlab: {DEMO}.")],
+    preview: Annotated[bool, Option("--preview", help="Give its time and cost only.")] = False,
+    detach: Detach = False,
+) -> Result:
+    """Deploy, verify and measure each variant, then report, tear down and audit. The same command
+    resumes a study that was killed. Ctrl-C cancels, and tears down."""
+    from inferlab.lab.studies import control
+
+    return control.preview(lab, file) if preview else follow(lab, control.start(lab, file), detach)

@@ -1,0 +1,51 @@
+"""How each kind of result is shown to a person."""
+
+from collections.abc import Callable
+from typing import Any
+
+from inferlab.cli.layouts import comparisons, instances, offers, runs, studies
+from inferlab.cli.terminal import findings, inline, prose, say
+from inferlab.cli.wording import for_people, with_options
+from inferlab.core import results
+from inferlab.core.comparison import Comparison, Gate
+from inferlab.core.offers import Offers, Quotas
+from inferlab.core.results import Result
+from inferlab.core.study import WHERE_FIGURES_ARE, StudyResult
+
+LAYOUTS: dict[type[Result], Callable[[Any], None]] = {
+    Offers: offers.show_offers,
+    Quotas: offers.show_quotas,
+    results.InstanceResult: instances.show_instance,
+    results.InstanceList: instances.show_instances,
+    results.Logs: instances.show_logs,
+    results.Health: instances.show_health,
+    results.Reply: instances.show_reply,
+    results.Teardown: instances.show_teardown,
+    results.Audit: instances.show_audit,
+    results.RunResult: runs.show_run,
+    results.RunList: runs.show_runs,
+    StudyResult: studies.show_study,
+    Comparison: comparisons.show_comparison,
+    Gate: comparisons.show_gate,
+}
+
+
+def show(result: Result) -> None:
+    LAYOUTS.get(type(result), _show_fields)(result)
+    findings(result.findings)
+    if result.billing:
+        prose(str(result.billing), "bold yellow")
+    if next_step := (result.next_step or "").replace(WHERE_FIGURES_ARE, ""):  # they follow
+        prose(with_options(next_step), "dim")
+    for verdict in result.comparisons if isinstance(result, StudyResult) else ():
+        studies.show_figures(verdict)
+
+
+def _show_fields(result: Result) -> None:
+    """A result that has no layout of its own: its summary, then each field that is known."""
+    fields = result.model_dump(exclude={*Result.model_fields}, exclude_none=True)
+    say(for_people(fields.pop("summary", "")), "bold")
+    for name, value in fields.items():
+        rows = value if isinstance(value, list) and any(type(v) is dict for v in value) else [value]
+        for row in rows if value != [] else ():
+            say(f"  {name}: {inline(row)}")

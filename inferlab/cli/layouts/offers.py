@@ -1,0 +1,63 @@
+"""What a cloud sells, and how much of it an account may have."""
+
+from collections.abc import Sequence
+
+from inferlab.cli.terminal import UNKNOWN, cell, prose, say, table
+from inferlab.core.offers import Offer, Offers, Quotas
+
+
+def show_offers(result: Offers) -> None:
+    say(
+        f"{result.provider}, {cell(result.region)}: on demand as of {cell(result.priced_at)}, "
+        f"spot as of {cell(result.spot_priced_at)}",
+        "bold",
+    )
+    headers = ["type", "GPU", "CPU", "fits", "extra work", "GiB a\nGPU", "$ an\nhour", "spot"]
+    if result.offers:
+        table(headers, map(_offer_row, result.offers), left=5)
+    for offer in result.offers:
+        if best := offer.measured:
+            doubts = f" Doubts: {', '.join(best.doubts)}." if best.doubts else ""
+            prose(
+                f"{offer.instance_type}: ${cell(best.usd_per_mtok)} per million tokens (spot "
+                f"${cell(best.spot_usd_per_mtok)}), with {best.engine} and {best.model} in run "
+                f"{best.run}.{doubts}"
+            )
+    for note in result.notes:
+        prose(note)
+
+
+def show_quotas(result: Quotas) -> None:
+    say(", ".join(filter(None, [result.provider, result.region, result.instance_type])), "bold")
+    headers = ["family", "market", "unit", "limit", "used", "headroom"]
+    headers += ["needs", "would_fit"] if result.instance_type else []
+    table(headers, [[getattr(q, name) for name in headers] for q in result.quotas], left=3)
+    if result.zones:
+        rows = [
+            (z.zone, z.zone_id, z.placement_score, _price(z.spot_usd_per_hour))
+            for z in result.zones
+        ]
+        table(["zone", "id", "score", "spot $ an hour"], rows, left=2)
+    for quota in result.quotas:
+        say(f"To raise {quota.family}, {quota.market}: {quota.raise_with}", "dim")
+    for note in result.notes:
+        prose(note)
+
+
+def _offer_row(offer: Offer) -> Sequence[object]:
+    count = offer.gpu_count * offer.gpu_share
+    fits = {True: "partly" if offer.cpu_offload_gib else "yes", False: "no", None: UNKNOWN}
+    return (
+        offer.instance_type,
+        offer.gpu if count == 1 else f"{count:g} x {offer.gpu}",
+        offer.architecture,
+        fits[offer.fits] + (f", on {offer.gpus_needed}" if offer.gpus_needed else ""),
+        ", ".join(offer.extra_work),
+        offer.gpu_memory_mib and offer.gpu_memory_mib / 1024,
+        _price(offer.usd_per_hour),
+        _price(offer.spot_usd_per_hour),
+    )
+
+
+def _price(usd: float | None) -> str | None:
+    return None if usd is None else f"{usd:.4f}"

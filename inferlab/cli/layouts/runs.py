@@ -1,0 +1,130 @@
+"""A run's figures, whatever its kind."""
+
+from collections.abc import Callable, Sequence
+
+from inferlab.cli.layouts.instances import show_wake
+from inferlab.cli.terminal import cell, console, interval, percent, prose, say, table
+from inferlab.core.comparison import load_words
+from inferlab.core.platform import ScaleOut
+from inferlab.core.results import Level, RunList, RunResult
+
+
+def show_run(result: RunResult) -> None:
+    say(
+        f"Run {result.run}: {result.progress or result.state}, {result.engine}, {result.model}",
+        "bold",
+    )
+    if result.levels:
+        level_table([("", level) for level in result.levels], "burst" in result.method.workload)
+    if result.capacity:
+        price = result.capacity.usd_per_mtok
+        say(
+            result.capacity.summary
+            + (f" That is ${price:.3g} per million tokens." if price else "")
+        )
+    elif result.saturation_users:
+        say(f"Past {load_words(result.saturation_users, None)}, more add little throughput.")
+    _show_eval(result)
+    show_platform(result)
+    for text in filter(None, [result.error, result.log_tail]):
+        say(text)
+    say(f"Records: {result.folder}", "dim")
+
+
+def show_runs(result: RunList) -> None:
+    rows = [(r.run, r.state, r.kind, r.instance, r.engine, r.model) for r in result.runs]
+    headers = ["run", "state", "kind", "instance", "engine", "model"]
+    table(headers, rows, left=6) if rows else say("There are no runs.")
+    if result.next_offset:
+        say(f"{result.total} in all. The next page: --offset {result.next_offset}", "dim")
+
+
+def level_table(labelled: Sequence[tuple[str, Level]], bursts: bool = False) -> None:
+    levels = [level for _, level in labelled]
+    columns: dict[str, Callable[[Level], object]] = {
+        "users": lambda level: level.users,
+        "req/s": lambda level: level.rate,
+        "input\ntokens": lambda level: level.input_tokens and round(level.input_tokens),
+        "sent": lambda level: level.requests,
+        "failed": lambda level: level.failed,
+        "cut": lambda level: level.cancelled or None,
+        "output\ntok/s": lambda level: level.output_tok_s,
+        "95%\n±": _margin,
+        "tok/s\na user": lambda level: level.user_tok_s,
+        "TTFT ms\np50": lambda level: level.ttft_p50_ms,
+        "TTFT ms\np95": lambda level: level.ttft_p95_ms,
+        "TPOT ms\np50": lambda level: level.tpot_p50_ms,
+        "$ per\nMtok": lambda level: level.usd_per_mtok,
+        "meets": lambda level: {True: "yes", False: "no", None: None}[level.meets_targets],
+    }
+    if bursts:
+        columns["wall\ns"] = lambda level: level.wall_s
+        columns["response\ns"] = lambda level: level.response_time_s
+        columns["response\ntok/s"] = lambda level: level.response_tok_s
+    columns = {h: read for h, read in columns.items() if any(read(x) is not None for x in levels)}
+    named = any(label for label, _ in labelled)
+    for least_needed in ("TTFT ms\np95", "input\ntokens", "tok/s\na user", "95%\n±", "sent"):
+        cells = [[*h.split("\n"), *(cell(read(x)) for x in levels)] for h, read in columns.items()]
+        if sum(max(map(len, column)) + 2 for column in cells) + 14 * named > console.width:
+            columns.pop(least_needed, None)  # --json has them all
+    rows = [
+        [label] * named + [read(level) for read in columns.values()] for label, level in labelled
+    ]
+    table(["engine"] * named + list(columns), rows, left=named)
+
+
+def _margin(level: Level) -> float | None:
+    interval = level.output_tok_s_ci
+    return interval[1] - level.output_tok_s if interval and level.output_tok_s else None
+
+
+def _show_eval(result: RunResult) -> None:
+    if (quality := result.quality) is None:
+        return
+    counts = ["questions", "correct", "wrong", "cut_off", "errored"]
+    counts += ["unanswered"] * bool(quality.unanswered)
+    score = [percent(quality.score), interval(quality.score_ci)]
+    table(
+        ["suite", *(name.replace("_", " ") for name in counts), "score", "95% interval"],
+        [[quality.suite, *(getattr(quality, name) for name in counts), *score]],
+    )
+    for miss in quality.misses:
+        prose(f"Line {miss.line}, {miss.mark.replace('_', ' ')}: {miss.why}", "bold")
+        shown = {"asked": miss.question, "expected": miss.expected, "reply": miss.reply_end}
+        for label, text in shown.items():
+            say(f"  {label}: {' '.join(text.split())}")
+    if quality.misses_left_off:
+        total = len(quality.misses) + quality.misses_left_off
+        say(f"{len(quality.misses)} of {total} misses. See: inferlab misses {result.run}", "dim")
+
+
+def show_platform(result: RunResult) -> None:
+    show_wake(result.method.wake_s)
+    if platform := result.platform:
+        prose(
+            f"Platform ({platform.state}): GPU utilisation {cell(platform.gpu_utilisation)}, GPU "
+            f"memory {cell(platform.gpu_memory_mib)} MiB, most instances "
+            f"{cell(platform.most_instances)}, start-up {cell(platform.startup_latency_s)} s. "
+            f"{platform.note or ''}"
+        )
+        for start in platform.starts or ():
+            prose(f"An instance started at {start.started_at}: {cell(start.reason)}", indent="  ")
+    if result.scale_out:
+        _show_timeline(result.scale_out)
+
+
+def _show_timeline(timeline: ScaleOut) -> None:
+    prose(timeline.summary, "bold")
+    if timeline.instances:
+        times = ["started s", "probe s", "asked s", "answered s", "idle s", "idle $"]
+        rows = [[*dict(instance).values()] for instance in timeline.instances]
+        table(["instance", "reason", *times], rows, left=2)
+    if timeline.phases:
+        ttfts = [f"TTFT ms\n{which}" for which in ("p50", "p95", "max")]
+        rows = [[*dict(phase).values()] for phase in timeline.phases]
+        table(["", "from s", "to s", "sent", "failed", *ttfts], rows)
+    if timeline.strategies:
+        rows = [
+            [s.name, s.summary, s.usd_per_month, s.usd_per_scale_out] for s in timeline.strategies
+        ]
+        table(["strategy", "", "$ a\nmonth", "$ a\nscale-out"], rows, left=2)

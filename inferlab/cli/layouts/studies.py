@@ -1,0 +1,73 @@
+"""A study's preview, its progress and its figures."""
+
+from inferlab.cli.layouts.instances import show_audit
+from inferlab.cli.layouts.runs import level_table
+from inferlab.cli.terminal import prose, say, table
+from inferlab.core.errors import LabError
+from inferlab.core.study import Booking, StudyResult, Verdict
+from inferlab.lab.lab import Lab
+
+
+def show_study(result: StudyResult) -> None:
+    name = f" {result.run}" if result.run else ""
+    say(f"Study{name}: {result.title}: {result.progress or result.state}", "bold")
+    if result.state == "preview":
+        _show_preview(result)
+        return
+    table(
+        ["variant", "state", "runs"],
+        [(row.variant, row.state, " ".join(row.runs)) for row in result.variants],
+        left=3,
+    )
+    for row in result.variants:
+        if row.error:
+            prose(f"{row.variant}: {row.error}", "yellow")
+    if result.error:
+        prose(result.error, "bold red")
+    if result.cost_usd:
+        say(f"It has cost {'at most ' * result.cost_at_most}${result.cost_usd:,.4f}.")
+    if result.audit:
+        show_audit(result.audit)
+
+
+def show_figures(verdict: Verdict) -> None:
+    """From the study's runs, since its result leaves them to the report."""
+    say("")
+    say(" ".join(filter(None, [f"Comparison {verdict.id}", verdict.name])), "bold")
+    try:
+        _show_runs(verdict.id)
+    except LabError as error:
+        prose(f"Its figures cannot be read. {error.cause}", "yellow")
+    prose(verdict.summary, "bold")
+    say(f"Report: {verdict.report}")
+
+
+def _show_runs(comparison_id: str) -> None:
+    from inferlab.lab import compare
+    from inferlab.lab.studies.selection import select
+
+    lab = Lab.from_environment()
+    chosen = select(lab, [comparison_id])
+    subjects = compare.subjects_of(lab, chosen.runs, chosen.pool)
+    sweeps = compare.labelled([each for each in subjects if each.run.kind == "sweep"])
+    if levels := [(each.label, level) for each in sweeps for level in each.result.levels]:
+        level_table(levels)
+    for each in subjects:
+        if found := each.result.capacity or each.result.scale_out:
+            prose(f"[{each.label}]: {found.summary}")
+
+
+def _show_preview(result: StudyResult) -> None:
+    fits = {True: "yes", False: "no", None: None}
+    rows = [(r.variant, fits[r.fits], ", ".join(r.doubts), r.minutes) for r in result.variants]
+    table(["variant", "fits", "findings", "minutes"], rows, left=3)
+    say("")
+    headers = ["place", "provider", "minutes", "lifetime", "$ an hour", "$ expected", "$ at worst"]
+    table(headers, map(_place_row, result.places), left=2)
+    say(f"About {result.minutes:,.0f} minutes; at worst ${result.worst_case_usd:,.2f} in clouds.")
+
+
+def _place_row(booking: Booking) -> list[object]:
+    minutes = [each and round(each) for each in (booking.minutes, booking.ttl_minutes)]
+    dollars = [booking.usd_per_hour, booking.expected_usd, booking.worst_case_usd]
+    return [booking.place, booking.provider, *minutes, *(usd and f"{usd:.2f}" for usd in dollars)]

@@ -1,0 +1,55 @@
+"""Arguments and options that several commands take."""
+
+import json
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from inferlab.core.errors import LabError
+from inferlab.core.settings import Settings
+from inferlab.lab.deployments import DEPLOYABLE
+
+Name = Annotated[str, Argument(help="The instance's name.")]
+RunId = Annotated[str, Argument(help="The run's id.")]
+Price = Annotated[float | None, Option(help="The machine's price, for cost per million tokens.")]
+Provider = Annotated[str | None, Option(help="local (the default), ssh, aws or cloudrun.")]
+SshHost = Annotated[str | None, Option(help="user@host, or a name from ~/.ssh/config.")]
+SkipFitCheck = Annotated[
+    bool, Option("--skip-fit-check", help="Start it even if the plan says it cannot run.")
+]
+Slots = Annotated[int | None, Option(help="Requests served at once. Default 4.")]
+Context = Annotated[int | None, Option(help="Tokens per request. Default 4096.")]
+Others = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Any other setting; args and env take JSON."),
+]
+ENGINE = Option(help=f"One of: {', '.join(DEPLOYABLE)}.")
+MODEL = Option(help="A Hugging Face id (repo:QUANT), an Ollama tag, or a path on the host.")
+TTL = Option(help="Minutes from now until the instance ends by itself.")
+
+
+Detach = Annotated[bool, Option("--detach", help="Return at once; the work goes on.")]
+Pool = Annotated[bool, Option("--pool", help="Take runs of one set-up together.")]
+Runs = Annotated[list[str], Argument(help="The runs' ids, or a study's.")]
+
+
+def settings_from(
+    slots: int | None, context: int | None, others: list[str] | None
+) -> Settings | None:
+    given: dict[str, Any] = pairs_from("--set", others)
+    for key in {"args", "env"} & set(given):
+        try:
+            given[key] = json.loads(given[key])
+        except ValueError:
+            raise LabError(
+                f"--set {key} takes JSON.", """Write args='["-t", "2"]' or env='{"A": "1"}'."""
+            ) from None
+    given |= {key: n for key, n in (("slots", slots), ("context", context)) if n is not None}
+    return Settings(**given) if given else None
+
+
+def pairs_from(option: str, texts: list[str] | None) -> dict[str, str]:
+    parts = [text.partition("=") for text in texts or ()]
+    if not all(equals for _, equals, _ in parts):
+        raise LabError(f"{option} takes KEY=VALUE.", "See --help.")
+    return {key: value for key, _, value in parts}
