@@ -1,10 +1,10 @@
 from inferlab.core.nouns import Instance
 from inferlab.lab.lab import Lab
-from inferlab.lab.setup import set_up_aws
 from inferlab.providers.aws import audit
 from inferlab.providers.aws.account import Account
+from inferlab.providers.aws.command import setup as set_up_aws
+from inferlab.providers.aws.config import AwsConfig
 from inferlab.providers.aws.policy import operator_policy
-from inferlab.store.config import AwsConfig
 
 OUR_TAGS = {"inferlab": "true", "inferlab:id": "one", "inferlab:name": "box"}
 ZONE = "us-east-1c"
@@ -13,7 +13,7 @@ DISK_AND_ADDRESS = 100 * 0.08 / 730 + 0.005
 
 def survey(known=(), regions=("us-east-1",)):
     lab = Lab.from_environment()
-    account = Account(lab.config.aws or AwsConfig())
+    account = Account(lab.config.table(AwsConfig))
     return audit.survey(account, lab.cache, known, regions and list(regions))
 
 
@@ -39,7 +39,7 @@ def loose_volume(aws, region="us-east-1", **more):
 
 def test_an_account_with_only_what_setup_made_is_clean(aws, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_made_up")
-    set_up_aws(Lab.from_environment(), hf_token_env="HF_TOKEN")
+    set_up_aws(Lab.from_environment().config, hf_token_env="HF_TOKEN")
     aws.calls.clear()
 
     found = survey()

@@ -10,9 +10,9 @@ from inferlab.cli.commands import app
 from inferlab.core.errors import LabError
 from inferlab.lab.lab import Lab
 from inferlab.providers.aws.account import Account
+from inferlab.providers.aws.config import AwsConfig
+from inferlab.providers.aws.footing import footing
 from inferlab.providers.aws.policy import operator_policy
-from inferlab.providers.aws.setup import footing
-from inferlab.store.config import AwsConfig
 
 BUCKET = "inferlab-123456789012-us-east-1"
 ROLE = "inferlab-instance"
@@ -27,7 +27,7 @@ def setup(line, code=0):
 
 
 def stand(region=None):
-    return footing(Account(Lab.from_environment().config.aws or AwsConfig(), region))
+    return footing(Account(Lab.from_environment().config.table(AwsConfig), region))
 
 
 def contents(aws):

@@ -13,6 +13,7 @@ from mcp import Client
 
 from inferlab.lab import setup
 from inferlab.lab.lab import Lab
+from inferlab.providers.cloudrun.command import setup as set_up_gcp
 from inferlab.store.config_edit import set_in_table
 from tests.rig.assistant import ROOT, Assistant, eventually, stdio_server
 from tests.rig.registries import Hub
@@ -41,7 +42,7 @@ def lab(gcp, closing, monkeypatch):
 @pytest.fixture
 def stop_account(lab, gcp):
     account = f"stop@{gcp.project}.iam.gserviceaccount.com"
-    setup.set_up_gcp(lab, gcp.project, "europe-west1", account)
+    set_up_gcp(lab.config, gcp.project, "europe-west1", account)
 
 
 def only_service(gcp):

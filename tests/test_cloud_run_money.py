@@ -9,6 +9,7 @@ import pytest
 from inferlab.agent import processes
 from inferlab.lab import cloud_plans, setup
 from inferlab.lab.keeper import Keeper
+from inferlab.providers.cloudrun.command import setup as set_up_gcp
 from tests.rig.assistant import eventually
 from tests.rig.ec2 import age_ledger, seconds
 from tests.rig.gcp.door import stamp
@@ -55,7 +56,7 @@ async def test_a_region_that_cannot_be_searched_is_named(assistant, gcp, lab):
 
 async def test_a_project_that_setup_has_replaced_is_still_audited(assistant, gcp, lab):
     lab.config.path.write_text('[gcp]\nproject = "old-project"\n')
-    setup.set_up_gcp(lab, gcp.project, None, None)
+    set_up_gcp(lab.config, gcp.project)
 
     audit = await assistant.audit_billables()
 

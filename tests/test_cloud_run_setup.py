@@ -11,6 +11,7 @@ from inferlab.cli.commands import app
 from inferlab.core.errors import LabError
 from inferlab.lab.lab import Lab
 from inferlab.providers.cloudrun import shapes, stop
+from inferlab.providers.cloudrun.config import GcpConfig
 from inferlab.providers.cloudrun.project import Project
 
 pytestmark = pytest.mark.anyio
@@ -31,7 +32,7 @@ def saved(home):
 
 
 def project(region=None):
-    return Project(Lab.from_environment().config.gcp, region)
+    return Project(Lab.from_environment().config.table(GcpConfig), region)
 
 
 def add_l4(gcp, name, redundant=False, **options):

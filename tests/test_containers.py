@@ -24,8 +24,8 @@ from inferlab.lab import setup
 from inferlab.lab.containers import compile_container
 from inferlab.lab.lab import Lab
 from inferlab.providers.cloudrun import storage
+from inferlab.providers.cloudrun.config import GcpConfig
 from inferlab.providers.cloudrun.project import Project
-from inferlab.store.config import GcpConfig
 from inferlab.store.config_edit import set_in_table
 from tests.rig.assistant import eventually, shown
 from tests.rig.registries import REVISION, Hub, OllamaRegistry, send_range

@@ -11,7 +11,7 @@ import pytest
 import typer.main
 
 from inferlab.cli.commands import app
-from inferlab.store.config import load_config
+from inferlab.providers.registry import read_config
 from inferlab.workloads import study_files
 from tests.rig.assistant import ROOT, shown
 
@@ -91,8 +91,8 @@ def test_every_toml_example_is_read(tmp_path):
         if page == "studies.md":
             assert len(study_files.read(str(path)).variants) == 4
         else:
-            config = load_config(path)
-            assert all(getattr(config, key) for key in tomllib.loads(text)), page
+            config = read_config(path)
+            assert all((vars(config) | config.clouds)[key] for key in tomllib.loads(text)), page
     assert len(examples) > 3
 
 

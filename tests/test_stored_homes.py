@@ -67,7 +67,7 @@ def test_every_stored_value_is_read(stored, home):
 
     for text, value in pairs:
         assert lost(json.loads(text) | {"format": None}, value.model_dump(mode="json")) == []
-    assert (lab.config.allowed_env, lab.config.aws.region) == (("MY_KEY",), "us-east-1")
+    assert (lab.config.allowed_env, lab.config.clouds["aws"].region) == (("MY_KEY",), "us-east-1")
     spent_usd = sum(each.rental.spent_usd for each in lab.ledger.ended() if each.rental)
     assert (setup.budget(lab).budget_usd, setup.budget(lab).spent_usd) == (50, spent_usd) != (50, 0)
 

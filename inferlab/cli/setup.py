@@ -1,19 +1,20 @@
 """`inferlab setup`: the steps that the user takes once, and that no assistant can."""
 
-import json
 import re
-import sys
-from typing import Annotated
+from collections.abc import Callable
+from inspect import Parameter, Signature, signature
+from typing import Annotated, Any
 
 import typer
-from typer import Argument, Option
+from typer import Argument
 
-from inferlab.cli.runner import JsonOption, app, reporting_errors
+from inferlab.cli.runner import EXIT_BAD_NEWS, JsonOption, app, reporting_errors
 from inferlab.core.errors import LabError
 from inferlab.core.results import Result
 from inferlab.lab import setup
 from inferlab.lab.calls import call
-from inferlab.lab.lab import Lab
+from inferlab.providers.cloud import Prepared
+from inferlab.providers.registry import setup_commands
 
 # No separators: 1,000 and 1.000 each mean a thousand to some people and one to others.
 _DOLLARS = re.compile(r"\$?\s*([0-9]{1,9}(?:\.[0-9]{1,2})?|\.[0-9]{1,2})\s*(?:\$|usd)?", re.I)
@@ -24,67 +25,25 @@ group = typer.Typer(
 app.add_typer(group, name="setup")
 
 
-@group.command()
-def aws(
-    region: Annotated[str | None, Option(help="Default: config.toml's, then AWS's own.")] = None,
-    hf_token_env: Annotated[
-        str | None, Option(metavar="VAR", help="Store this variable's Hugging Face token in AWS.")
-    ] = None,
-    hf_token_secret: Annotated[
-        str | None, Option(metavar="NAME", help="Use the token that is in this secret of yours.")
-    ] = None,
-    policy: Annotated[
-        bool, Option("--policy", help="Only print the IAM policy that the tools need.")
-    ] = False,
-    undo: Annotated[bool, Option("--undo", help="Remove what this made in the region.")] = False,
-    yes: Annotated[bool, Option("--yes", help="With --undo: delete files without asking.")] = False,
-    as_json: JsonOption = False,
-) -> None:
-    """Make the instance role, a security group with no open port, and a private bucket."""
+def _add_cloud(name: str, set_up: Callable[..., Prepared]) -> None:
+    """`set_up` takes the config, and then its own options."""
 
-    def agreed(loss: str) -> bool:
-        typer.echo(loss, err=True)
-        return yes or (sys.stdin.isatty() and typer.confirm("Delete them?", err=True))
+    def run(as_json: bool, **options: Any) -> None:
+        with reporting_errors(as_json):
+            done = call(lambda lab: set_up(lab.config, **options))
+        _show(done, done.lines(), as_json)
+        if not done.complete:
+            raise typer.Exit(EXIT_BAD_NEWS)
 
-    with reporting_errors(as_json):
-        if policy + undo + bool(hf_token_env or hf_token_secret) > 1:
-            raise LabError("--policy, --undo and a token do not go together.", "Give only one.")
-        if policy:
-            typer.echo(json.dumps(setup.aws_policy(Lab.from_environment()), indent=2))
-            return
-        if undo:
-            done = call(lambda lab: setup.undo_aws(lab, region, agreed))
-        else:
-            done = call(lambda lab: setup.set_up_aws(lab, region, hf_token_env, hf_token_secret))
-    lines = [f"AWS account {done.account}, {done.region}", *done.pieces]
-    if done.policy:
-        heading = "The tools need no more than this IAM policy:"
-        lines = [heading, json.dumps(done.policy, indent=2), "", *lines]
-    _show(done, lines, as_json)
+    own = list(signature(set_up).parameters.values())[1:]
+    flag = Parameter("as_json", Parameter.KEYWORD_ONLY, default=False, annotation=JsonOption)
+    run.__signature__ = Signature([*own, flag])  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in (*own, flag)}
+    group.command(name, help=set_up.__doc__)(run)
 
 
-@group.command()
-def gcp(
-    project: Annotated[
-        str | None, Option(metavar="ID", help="Default: config.toml's, then the sign-in's.")
-    ] = None,
-    region: Annotated[str | None, Option(help="Default: config.toml's, then us-central1.")] = None,
-    stop_account: Annotated[
-        str | None,
-        Option(metavar="EMAIL", help="Have this service account delete services at the deadline."),
-    ] = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Check a Google Cloud project's APIs and your roles for Cloud Run, and make it the default."""
-    with reporting_errors(as_json):
-        done = call(lambda lab: setup.set_up_gcp(lab, project, region, stop_account))
-    lines = [f"Google Cloud project {done.project}, {done.region}"]
-    for check in done.checks:
-        lines.append(f"{check.state:<9}{check.name}{check.detail and ': '}{check.detail}")
-        lines += [f"{'':<9}{check.cure}"] if check.cure else []
-    _show(done, [*lines, *done.notes], as_json)
-    if not done.ok:
-        raise typer.Exit(1)
+for cloud in setup_commands().items():
+    _add_cloud(*cloud)
 
 
 @group.command(context_settings={"ignore_unknown_options": True})  # so that -5 gets our answer

@@ -19,7 +19,7 @@ from inferlab.lab.deployments import Planned, compile_unseen, engine_for, planne
 from inferlab.lab.hardware import Hardware, of_type
 from inferlab.lab.lab import Lab
 from inferlab.lab.runtimes import Machine
-from inferlab.providers.cloud import Cloud, Contained, Work
+from inferlab.providers.cloud import Autoscaler, Cloud, Contained, Work
 
 WORKING_MINUTES = 60.0  # that the default lifetime leaves after the install
 GIB_PER_BUILD_JOB = 2.5
@@ -92,7 +92,7 @@ def worst_case_usd(cloud: Cloud, most_usd_per_hour: float, lifetime_s: float) ->
 def rollout_usd(cloud: Cloud, usd_per_hour: float, install_minutes: float, copies: int) -> float:
     """The most that one more rollout adds: a service's old revision bills beside the new one.
     A machine is the same one throughout."""
-    if "max_instances" not in cloud.order_fields:
+    if not isinstance(cloud, Autoscaler):
         return 0.0
     return worst_case_usd(cloud, usd_per_hour * copies, install_minutes * 60)
 
@@ -131,7 +131,7 @@ def outline(lab: Lab, ask: Ask, kind: MachineType) -> Outline:
         machine, needs, cured = _cure(
             sizing, kind, machine, needs, None if settings.image else source
         )
-    minutes = cloud.install_minutes(kind, needs)
+    minutes = cloud.install_minutes(needs)
     return Outline(ask, kind, hardware, sizing, launch, image, machine, needs, minutes, cured)
 
 

@@ -17,14 +17,13 @@ from inferlab.core.orders import Order
 from inferlab.core.results import Billing
 from inferlab.hosts.host import Host
 from inferlab.hosts.local import LocalHost
-from inferlab.providers.aws.provider import AwsProvider
 from inferlab.providers.cloud import Autoscaler, Cloud
-from inferlab.providers.cloudrun.provider import CloudRunProvider
 from inferlab.providers.endpoint import EndpointProvider
 from inferlab.providers.local import LocalProvider
 from inferlab.providers.provider import Provider
+from inferlab.providers.registry import CLOUDS, read_config
 from inferlab.providers.ssh import SshProvider
-from inferlab.store.config import Config, load_config
+from inferlab.store.config import Config
 from inferlab.store.ledger import Ledger
 from inferlab.store.runs import RunStore
 
@@ -47,13 +46,11 @@ class Lab:
         self._changing: set[tuple[int, str]] = set()  # by which thread
         self.this_machine = LocalHost(self.home, PurePosixPath(self.cache))
         self.ssh = SshProvider(self.home, self.cache)
-        self.autoscalers: dict[str, Autoscaler] = {
-            "cloudrun": CloudRunProvider(self.this_machine, lambda: self.config),
+        self.clouds = {
+            name: cloud(self.home, self.cache, lambda: self.config)
+            for name, cloud in CLOUDS.items()
         }
-        self.clouds: dict[str, Cloud] = {
-            "aws": AwsProvider(self.home, self.cache, lambda: self.config),
-            **self.autoscalers,
-        }
+        self.autoscalers = {n: c for n, c in self.clouds.items() if isinstance(c, Autoscaler)}
         self.providers: dict[str, Provider] = {
             "local": LocalProvider(self.this_machine),
             "ssh": self.ssh,
@@ -71,7 +68,7 @@ class Lab:
     @property
     def config(self) -> Config:
         """Read each time, so that the user's edit holds without a restart."""
-        return load_config(self.home / "config.toml")
+        return read_config(self.home / "config.toml")
 
     def instance(self, name: str) -> Instance:
         if found := self.ledger.named(name):
@@ -113,6 +110,12 @@ class Lab:
 
     def services(self, instance: Instance) -> Autoscaler | None:
         return self.autoscalers.get(instance.provider)
+
+    def autoscaler(self, instance: Instance) -> Autoscaler:
+        if found := self.services(instance):
+            return found
+        those = " or ".join(self.autoscalers)
+        raise LabError(f"{instance.name!r} does not scale.", f"Only provider {those} does.")
 
     def machine(self, provider: str | None, host: str | None) -> Host:
         self.provider_for(provider, host)

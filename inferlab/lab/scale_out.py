@@ -32,8 +32,7 @@ class Plan(msgspec.Struct):
 
 def start(lab: Lab, name: str, test: ScaleOutTest) -> str:
     """Returns the run's id. The test then goes on by itself."""
-    if not lab.services(lab.instance(name)):
-        raise LabError(f"{name!r} does not scale out.", "Only provider cloudrun does.")
+    lab.autoscaler(lab.instance(name))  # refuses any other
     with lab.changing(name):
         require_none(lab, lab.instance(name))
         snapshot = ready(lab, name)

@@ -13,7 +13,7 @@ from inferlab.providers.cloud import Contained, Sighting
 
 
 def roll_out(lab: Lab, instance: Instance, deployment: Deployment, work: Contained) -> None:
-    autoscaler, rental = lab.autoscalers[instance.provider], instance.rental
+    autoscaler, rental = lab.autoscaler(instance), instance.rental
     assert rental
     before = instance.model_copy(deep=True)
     deployment.command = autoscaler.command_of(instance, work)
@@ -34,9 +34,8 @@ def roll_out(lab: Lab, instance: Instance, deployment: Deployment, work: Contain
 
 def rescale(lab: Lab, instance: Instance, min_instances: int, max_instances: int) -> None:
     """The reservation covers the larger maximum until the change has been read back."""
-    autoscaler, rental = lab.services(instance), instance.rental
-    if autoscaler is None or rental is None:
-        raise LabError(f"{instance.name!r} does not scale.", "Only provider cloudrun does.")
+    autoscaler, rental = lab.autoscaler(instance), instance.rental
+    assert rental
     wanted = {"min_instances": min_instances, "max_instances": max_instances}
     Order.model_validate(wanted)
     autoscaler.check_minimum(min_instances)

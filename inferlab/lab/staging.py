@@ -19,9 +19,9 @@ from inferlab.lab import containers, hub
 from inferlab.lab.lab import Lab
 from inferlab.lab.waiting import Progress
 from inferlab.lab.weights import resolve_weights
+from inferlab.providers.cloudrun.config import GcpConfig
 from inferlab.providers.cloudrun.project import Project
 from inferlab.providers.cloudrun.storage import Folder, Staged, Stored, distant_bucket
-from inferlab.store.config import GcpConfig
 
 _STAGE = "stage model"
 _DIGEST = re.compile(r"sha256:([0-9a-f]{64})")
@@ -39,7 +39,7 @@ class Staging(Result):
 def stage(lab: Lab, model: str, bucket: str, engine: str, progress: Progress) -> Staging:
     launcher = containers.launcher_for(lab, engine)
     named = containers.named_weights(model, launcher)
-    project = Project(lab.config.gcp or GcpConfig())
+    project = Project(lab.config.table(GcpConfig))
     folder = Folder(project, bucket, containers.staged_as(named))
     stored = folder.files()
     if named.format == "ollama":

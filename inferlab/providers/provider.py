@@ -1,5 +1,6 @@
 """What every provider does. Each call is safe to repeat."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -22,11 +23,14 @@ class Survey:
 
 
 class Provider(Protocol):
+    @abstractmethod
     def host(self, instance: Instance) -> Host:
         """Where the instance's jobs run."""
 
+    @abstractmethod
     def terminate(self, instance: Instance) -> str:
         """End it, read back that it is gone, and say what was done. What is gone is accepted."""
 
+    @abstractmethod
     def billables(self, known: Sequence[Instance], region: str | None = None) -> Survey:
         """What really runs. `known`, from the ledger, says where to look and adds prices."""

@@ -3,9 +3,10 @@
 import difflib
 import math
 import tomllib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 from pydantic import Field, ValidationError, model_validator
 
@@ -15,7 +16,7 @@ from inferlab.core.text_files import read_text
 
 KEY_PREFIX = "INFERLAB_KEY_"
 LISTS = ("allowed_env", "allowed_binaries", "allowed_ray_addresses")
-KEYS = (*LISTS, "allow_remote_code", "engines", "budget_usd", "aws", "gcp")
+KEYS = (*LISTS, "allow_remote_code", "engines", "budget_usd")  # and a table for each cloud
 
 Table = TypeVar("Table", bound=Input)
 
@@ -38,32 +39,13 @@ class OwnEngine(Input):
         return self
 
 
-class AwsConfig(Input):
-    """[aws]. What is left out is what `inferlab setup aws` makes."""
+class CloudTable(Input):
+    """A cloud's own table. Each of its keys has a default."""
 
-    region: str | None = None
-    regions: list[str] = []  # all that have been set up, which is where audits look
-    # These three belong to `region`.
-    subnets: list[str] = []
-    security_group: str | None = None
-    bucket: str | None = None
-    instance_profile: str | None = None
-    hf_token_secret: str | None = None  # its name in Secrets Manager
-    failed_grace_minutes: float = Field(default=10, gt=0, le=120)
+    key: ClassVar[str]  # between the brackets
 
 
-class GcpConfig(Input):
-    """[gcp], for Cloud Run."""
-
-    project: str | None = None
-    earlier_projects: list[str] = []  # that setup has replaced, where audits still look
-    region: str = "us-central1"
-    service_account: str | None = None  # that services run as
-    hf_token_secret: str | None = None  # its name in Secret Manager
-    network: str = "default"  # these two for direct_vpc
-    subnetwork: str = "default"
-    stop_account: str | None = None  # as which Cloud Tasks deletes a service at its deadline
-    failed_grace_minutes: float = Field(default=10, gt=0, le=120)
+OfCloud = TypeVar("OfCloud", bound=CloudTable)
 
 
 @dataclass(frozen=True)
@@ -71,12 +53,21 @@ class Config:
     path: Path
     allowed_env: tuple[str, ...] = ()
     allowed_binaries: tuple[str, ...] = ()
+    allowed_ray_addresses: tuple[str, ...] = ()
     allow_remote_code: bool = False
     engines: dict[str, OwnEngine] = field(default_factory=dict)
     budget_usd: float = 0.0
-    aws: AwsConfig | None = None
-    gcp: GcpConfig | None = None
-    allowed_ray_addresses: tuple[str, ...] = ()
+    clouds: dict[str, CloudTable] = field(default_factory=dict)  # the tables that it has
+
+    @property
+    def budget_reminder(self) -> str | None:
+        unset = "No cloud machine is launched until `inferlab setup budget USD` sets a budget."
+        return None if self.budget_usd else unset
+
+    def table(self, kind: type[OfCloud]) -> OfCloud:
+        """Its defaults, if the file has no such table."""
+        found = self.clouds.get(kind.key)
+        return found if isinstance(found, kind) else kind()
 
     def check_variable(self, name: str) -> None:
         """Refuse a variable that a prompt could use to send some other secret to a URL."""
@@ -115,29 +106,40 @@ class Config:
             )
 
 
-def load_config(path: Path) -> Config:
+def load_config(path: Path, clouds: Sequence[type[CloudTable]]) -> Config:
     if not path.exists():
         return Config(path)
     try:
         found = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise LabError(f"{path} is not valid TOML: {error}.", "Correct that line.") from error
+    keys = (*KEYS, *(kind.key for kind in clouds))
     for key in found:
         # A near miss is a typo. Any other key may belong to a newer version.
-        if key not in KEYS and difflib.get_close_matches(key.lower(), KEYS, cutoff=0.8):
-            raise unknown(f"key in {path}", key, KEYS)
+        if key not in keys and difflib.get_close_matches(key.lower(), keys, cutoff=0.8):
+            raise unknown(f"key in {path}", key, keys)
+
+    def table(name: str, kind: type[Table], given: object) -> Table:
+        try:
+            return kind.model_validate(given)
+        except ValidationError as error:
+            cause, cure = f"[{name}] in {path}: {invalid(error).cause}", "Correct that table."
+            if isinstance(given, dict) and (astray := [key for key in given if key in keys]):
+                cure = f"Move {astray[0]} to the top of the file, above every [table]."
+            raise LabError(cause, cure) from error
+
     variables, binaries, clusters = (_strings(path, key, found.get(key, [])) for key in LISTS)
-    engines = _engines(path, found.get("engines", {}))
+    if not isinstance(engines := found.get("engines", {}), dict):
+        raise LabError(f"engines in {path} is not a table.", "Write [engines.NAME] above each.")
     return Config(
         path,
-        variables,
-        binaries,
-        found.get("allow_remote_code") is True,
-        engines,
-        _budget(path, found.get("budget_usd", 0)),
-        _table(path, "aws", AwsConfig, found["aws"]) if "aws" in found else None,
-        _table(path, "gcp", GcpConfig, found["gcp"]) if "gcp" in found else None,
-        clusters,
+        allowed_env=variables,
+        allowed_binaries=binaries,
+        allowed_ray_addresses=clusters,
+        allow_remote_code=found.get("allow_remote_code") is True,
+        engines={name: table(f"engines.{name}", OwnEngine, t) for name, t in engines.items()},
+        budget_usd=_budget(path, found.get("budget_usd", 0)),
+        clouds={k.key: table(k.key, k, found[k.key]) for k in clouds if k.key in found},
     )
 
 
@@ -148,22 +150,6 @@ def _budget(path: Path, value: object) -> float:
             "Write it as budget_usd = 20, with no quotes or currency sign.",
         )
     return float(value)
-
-
-def _engines(path: Path, tables: object) -> dict[str, OwnEngine]:
-    if not isinstance(tables, dict):
-        raise LabError(f"engines in {path} is not a table.", "Write [engines.NAME] above each.")
-    return {name: _table(path, f"engines.{name}", OwnEngine, t) for name, t in tables.items()}
-
-
-def _table(path: Path, name: str, kind: type[Table], table: object) -> Table:
-    try:
-        return kind.model_validate(table)
-    except ValidationError as error:
-        cause, cure = f"[{name}] in {path}: {invalid(error).cause}", "Correct that table."
-        if isinstance(table, dict) and (astray := [key for key in table if key in KEYS]):
-            cure = f"Move {astray[0]} to the top of the file, above every [table]."
-        raise LabError(cause, cure) from error
 
 
 def _strings(path: Path, key: str, value: object) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ from datetime import datetime
 from inferlab.hosts.bundle import Platform, agent_bundle
 from inferlab.lab import setup
 from inferlab.lab.lab import Lab
+from inferlab.providers.aws.command import setup as set_up_aws
 from inferlab.providers.aws.launch import IMAGE_PYTHON
 from tests.rig.assistant import ROOT
 from tests.rig.registries import Hub
@@ -37,7 +38,7 @@ def prepare(monkeypatch, closing, downloads, budget_usd=50, token=None):
     lab = Lab.from_environment()
     if token:
         monkeypatch.setenv("THE_TOKEN", token)
-    setup.set_up_aws(lab, hf_token_env="THE_TOKEN" if token else None)
+    set_up_aws(lab.config, hf_token_env="THE_TOKEN" if token else None)
     setup.set_budget(lab, budget_usd)
     # The sandboxes have this machine's Python and CPU, whatever type they stand for.
     here = Platform("{}.{}".format(*sys.version_info), platform.machine(), aws=True)

@@ -12,8 +12,8 @@ from botocore.exceptions import BotoCoreError, ClientError
 from botocore.parsers import ResponseParserError
 
 from inferlab.core.errors import LabError
+from inferlab.providers.aws.config import AwsConfig
 from inferlab.providers.aws.errors import translated
-from inferlab.store.config import AwsConfig
 
 DEFAULT_REGION = "us-east-1"
 PATIENT = ClientConfig(

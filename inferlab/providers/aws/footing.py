@@ -6,8 +6,8 @@ from typing import Any
 from inferlab.core.errors import LabError
 from inferlab.providers.aws import names
 from inferlab.providers.aws.account import Account
+from inferlab.providers.aws.config import AwsConfig
 from inferlab.providers.aws.errors import NO_DEFAULT_VPC, AwsError
-from inferlab.store.config import AwsConfig
 
 Resource = dict[str, Any]
 

@@ -19,9 +19,9 @@ from inferlab.hosts.bundle import Platform, agent_bundle
 from inferlab.providers.aws import boot, catalogue, estimates, names
 from inferlab.providers.aws.account import Account
 from inferlab.providers.aws.errors import NO_CAPACITY, NO_QUOTA, AwsError
+from inferlab.providers.aws.footing import find_secret, footing
 from inferlab.providers.aws.host import SsmHost
 from inferlab.providers.aws.machines import Machine
-from inferlab.providers.aws.setup import footing
 from inferlab.providers.cloud import NotLaunchedError, Quote
 
 IMAGE_PARAMETER = (
@@ -68,7 +68,8 @@ def quote(account: Account, order: Order, machine: MachineType, needs: Needs) ->
     terms = {"image": image["ImageId"], "disk_gb": disk_gb, "priced_at": machine.priced_at}
     terms["on_demand_usd_per_hour"] = machine.usd_per_hour
     terms["spot_usd_per_hour"] = machine.spot_usd_per_hour
-    terms["disk_and_address_usd_per_hour"] = round(estimates.beside_the_machine(disk_gb), 4)
+    beside = estimates.beside_the_machine(disk_gb)
+    terms["disk_and_address_usd_per_hour"] = round(beside, 4)
     notes = {
         "architecture": machine.architecture,
         "root_device": image["RootDeviceName"],
@@ -77,7 +78,6 @@ def quote(account: Account, order: Order, machine: MachineType, needs: Needs) ->
         "instance_profile": ground.instance_profile,
         "bucket": ground.bucket,
     }
-    beside = estimates.beside_the_machine(disk_gb)
     return Quote(account.id, by_zone[zones[0]], beside, prices[1], terms, notes)
 
 
@@ -90,14 +90,13 @@ def _image(account: Account, architecture: str) -> dict[str, Any]:
 
 def _check_secret(account: Account, name: str) -> None:
     try:
-        account.call("secretsmanager", "describe_secret", SecretId=name)
-    except AwsError as error:
-        if error.code == "ResourceNotFoundException":
+        if find_secret(account, name) is None:
             raise LabError(
                 f"There is no secret {name!r} in {account.region}.",
                 "Store it with `inferlab setup aws --hf-token-env HF_TOKEN`, or remove "
                 "hf_token_secret from config.toml.",
-            ) from error
+            )
+    except AwsError as error:
         if not error.denied:  # only the machine has to read it
             raise
 
@@ -154,9 +153,8 @@ class Launch:
         terms["zone"], subnet, instance.usd_per_hour = notes["zones"][0]
         tags = {names.OURS: "true", names.ID_TAG: instance.id, names.NAME_TAG: instance.name}
         tags["Name"] = f"inferlab-{instance.name}"
-        tagged = ["instance", "volume", "network-interface"] + [
-            "spot-instances-request"
-        ] * instance.spot
+        tagged = ["instance", "volume", "network-interface"]
+        tagged += ["spot-instances-request"] if instance.spot else []
         disk = {"VolumeSize": terms["disk_gb"], "VolumeType": "gp3", "Encrypted": True}
         profile = notes["instance_profile"]
         request = {

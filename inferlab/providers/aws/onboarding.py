@@ -1,39 +1,44 @@
 """`inferlab setup aws`: prepares a region, and records it in config.toml."""
 
+import json
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from inferlab.core.errors import LabError
-from inferlab.core.results import Result
 from inferlab.core.settings import VARIABLE_NAME
 from inferlab.providers.aws import footing, setup
 from inferlab.providers.aws.account import Account
+from inferlab.providers.aws.config import AwsConfig
 from inferlab.providers.aws.policy import TOKEN_SECRET, operator_policy
 from inferlab.providers.aws.undo import undo
-from inferlab.store.config import AwsConfig, load_config
+from inferlab.providers.cloud import Prepared
+from inferlab.store.config import Config
 from inferlab.store.config_edit import set_in_table
 
 
-class CloudSetup(Result):
+class AwsSetup(Prepared):
     account: str
     region: str
     pieces: list[str]
     policy: dict[str, Any] | None = None  # the least that the tools need
 
+    def lines(self) -> list[str]:
+        heading = "The tools need no more than this IAM policy:"
+        policy = [heading, json.dumps(self.policy, indent=2), ""] if self.policy else []
+        return [*policy, f"AWS account {self.account}, {self.region}", *self.pieces]
+
 
 def set_up(
-    config_path: Path,
+    current: Config,
     region: str | None = None,
     hf_token_env: str | None = None,
     hf_token_secret: str | None = None,
-) -> CloudSetup:
-
+) -> AwsSetup:
     if hf_token_env is not None and hf_token_secret is not None:
         raise LabError("--hf-token-env and --hf-token-secret both give the token.", "Give one.")
     token = None if hf_token_env is None else _token_in(hf_token_env)
-    config = load_config(config_path).aws or AwsConfig()
+    config, config_path = current.table(AwsConfig), current.path
     if secret := TOKEN_SECRET if token else hf_token_secret:
         config = config.model_copy(update={"hf_token_secret": secret})
     account = Account(config, region)
@@ -53,17 +58,17 @@ def set_up(
     pieces = setup.make(account, token)
     if secret:
         set_in_table(config_path, "aws", "hf_token_secret", secret)
-    return CloudSetup(
+    return AwsSetup(
         account=account_id,
         region=account.region,
         pieces=[*pieces, f"The default region is {default_region}, under [aws] in {config_path}."],
         policy=operator_policy(config, account_id),
+        next_step=current.budget_reminder,
     )
 
 
-def take_down(config_path: Path, region: str | None, agreed: Callable[[str], bool]) -> CloudSetup:
-
-    config = load_config(config_path).aws or AwsConfig()
+def take_down(current: Config, region: str | None, agreed: Callable[[str], bool]) -> AwsSetup:
+    config, config_path = current.table(AwsConfig), current.path
     account = Account(config, region)
     pieces = undo(account, agreed)
     if config.hf_token_secret == TOKEN_SECRET and account.region == Account(config).region:
@@ -71,9 +76,9 @@ def take_down(config_path: Path, region: str | None, agreed: Callable[[str], boo
     if account.region in config.regions:
         left = [each for each in config.regions if each != account.region]
         set_in_table(config_path, "aws", "regions", left or None)
-    if load_config(config_path).aws is not None:
+    if AwsConfig.key in current.clouds:
         pieces.append(f"[aws] stays in {config_path}, so audits still look at AWS.")
-    return CloudSetup(account=account.id, region=account.region, pieces=pieces)
+    return AwsSetup(account=account.id, region=account.region, pieces=pieces)
 
 
 def _token_in(variable: str) -> str:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from inferlab.providers.aws import names
-from inferlab.store.config import AwsConfig
+from inferlab.providers.aws.config import AwsConfig
 
 Policy = dict[str, Any]
 

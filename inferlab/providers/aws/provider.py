@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
 from inferlab.agent.ec2.layout import CACHE
@@ -13,9 +12,9 @@ from inferlab.core.nouns import Deployment, Instance
 from inferlab.core.offers import MachineType, Quotas
 from inferlab.core.orders import Needs, Order
 from inferlab.providers.aws import estimates
-from inferlab.providers.cloud import Quote, Sighting, Strays, Work
+from inferlab.providers.aws.config import AwsConfig
+from inferlab.providers.cloud import Cloud, Quote, Sighting, Strays, Work
 from inferlab.providers.provider import Survey
-from inferlab.store.config import AwsConfig, Config
 
 if TYPE_CHECKING:
     from inferlab.providers.aws.account import Account
@@ -24,23 +23,20 @@ if TYPE_CHECKING:
 MACHINE_ID = re.compile(r"i-[0-9a-f]{8,17}")
 
 
-@dataclass(frozen=True)
-class AwsProvider:
-    home: Path
-    cache: Path
-    config: Callable[[], Config]
+class AwsProvider(Cloud):
+    table = AwsConfig
+    variables = (
+        *("AWS_PROFILE", "AWS_REGION", "AWS_DEFAULT_REGION"),
+        *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
+    )
     order_fields = ("instance_type", "region", "spot", "disk_gb")
     machine_cache = PurePosixPath(CACHE)
     ends_itself = True
     overrun_s = estimates.OVERRUN_S
 
     @property
-    def in_use(self) -> bool:
-        return self.config().aws is not None
-
-    @property
     def grace_s(self) -> float:
-        return self._settings.failed_grace_minutes * 60
+        return self.settings(AwsConfig).failed_grace_minutes * 60
 
     def machine_types(self, region: str | None) -> list[MachineType]:
         from inferlab.providers.aws import catalogue
@@ -62,7 +58,6 @@ class AwsProvider:
 
         account = self._account(region)
         try:
-            _ = account.id
             return catalogue.machine_type(account, self.cache, name)
         except AwsError as error:
             if recorded := catalogue.recorded(name, account.region):
@@ -74,7 +69,7 @@ class AwsProvider:
 
         return quotas.check(self._account(region), self.cache, instance_type)
 
-    def install_minutes(self, machine: MachineType, needs: Needs) -> float:
+    def install_minutes(self, needs: Needs) -> float:
         return estimates.install_minutes(needs)
 
     def redeploy_minutes(self, needs: Needs, *, has_engine: bool, has_weights: bool) -> float:
@@ -138,14 +133,10 @@ class AwsProvider:
         regions = [region] if region else sorted(account.set_up_regions | used)
         return audit.survey(account, self.cache, known, regions)
 
-    @property
-    def _settings(self) -> AwsConfig:
-        try:
-            return self.config().aws or AwsConfig()
-        except LabError:  # whoever needs the config reports it; a teardown must not wait on it
-            return AwsConfig()
-
     def _account(self, region: str | None) -> "Account":
         from inferlab.providers.aws.account import Account
 
-        return Account(self._settings, region)
+        return Account(self.settings(AwsConfig), region)
+
+
+CLOUD = AwsProvider

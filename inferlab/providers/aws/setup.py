@@ -6,7 +6,6 @@ from inferlab.core.errors import LabError
 from inferlab.providers.aws import names, policy, rates
 from inferlab.providers.aws.account import Account
 from inferlab.providers.aws.footing import (
-    Footing,
     Resource,
     bucket_of,
     check_own_bucket,
@@ -16,13 +15,10 @@ from inferlab.providers.aws.footing import (
     find_role,
     find_secret,
     find_subnets,
-    footing,
     not_ours,
     our_bucket,
     supplied,
 )
-
-__all__ = ["Footing", "bucket_of", "footing", "make"]
 
 EXPIRY_DAYS = 30  # well past the longest lifetime, so that a late reader still finds its results
 TAGS = [{"Key": names.OURS, "Value": "true"}]

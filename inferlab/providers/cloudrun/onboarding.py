@@ -1,31 +1,41 @@
 """`inferlab setup gcp`: checks a project, and records it in config.toml."""
 
 import re
-from pathlib import Path
 
 from inferlab.core.errors import LabError
-from inferlab.core.prerequisites import Check
-from inferlab.core.results import Result
+from inferlab.providers.cloud import Prepared
 from inferlab.providers.cloudrun import setup, shapes
+from inferlab.providers.cloudrun.config import GcpConfig
 from inferlab.providers.cloudrun.project import Project
-from inferlab.store.config import GcpConfig, load_config
+from inferlab.store.config import Config
 from inferlab.store.config_edit import set_in_table
 
 _SERVICE_ACCOUNT = re.compile(r"[a-z0-9-]+@[a-z0-9.-]+\.gserviceaccount\.com")
 
 
-class GcpSetup(Result):
+class GcpSetup(Prepared):
     ok: bool  # everything that is needed was seen to be there
     project: str
     region: str
-    checks: list[Check]
+    checks: list[setup.Check]
     notes: list[str]
+
+    @property
+    def complete(self) -> bool:
+        return self.ok
+
+    def lines(self) -> list[str]:
+        lines = [f"Google Cloud project {self.project}, {self.region}"]
+        for check in self.checks:
+            lines.append(f"{check.state:<9}{check.name}{check.detail and ': '}{check.detail}")
+            lines += [f"{'':<9}{check.cure}"] if check.cure else []
+        return [*lines, *self.notes]
 
 
 def set_up(
-    config_path: Path, project_id: str | None, region: str | None, stop_account: str | None
+    current: Config, project_id: str | None, region: str | None, stop_account: str | None
 ) -> GcpSetup:
-    config = load_config(config_path).gcp or GcpConfig()
+    config, config_path = current.table(GcpConfig), current.path
     if stop_account is not None:
         stop_account = stop_account.strip().removeprefix("serviceAccount:")
         if not _SERVICE_ACCOUNT.fullmatch(stop_account):
@@ -57,5 +67,5 @@ def set_up(
         region=project.region,
         checks=checks,
         notes=notes,
-        next_step=None if ok else "Cure what is needed, then run this again.",
+        next_step=current.budget_reminder if ok else "Cure what is needed, then run this again.",
     )

@@ -15,8 +15,8 @@ from google.auth.exceptions import GoogleAuthError, TransportError
 from google.auth.transport.requests import AuthorizedSession
 
 from inferlab.core.errors import LabError
+from inferlab.providers.cloudrun.config import GcpConfig
 from inferlab.providers.cloudrun.errors import SIGN_IN, GoogleError, answered
-from inferlab.store.config import GcpConfig
 
 if TYPE_CHECKING:
     from google.cloud import run_v2
@@ -62,10 +62,18 @@ class Project:
 
     def request(self, action: str, method: str, url: str, **options: Any) -> dict[str, Any]:
         """For the APIs whose own clients would bring gRPC and more packages. Raises GoogleError."""
+        reply = self.send(action, method, url, **options)
         with self.explaining(action):
-            reply = self._session.request(method, url, **{"timeout": TIMEOUT_S} | options)
-            if reply.ok:
-                return dict(reply.json()) if reply.content else {}
+            return dict(reply.json()) if reply.content else {}
+
+    def send(self, action: str, method: str, url: str, **options: Any) -> requests.Response:
+        """The same, for a caller that needs the reply's status and headers."""
+        with self.explaining(action):
+            reply: requests.Response = self._session.request(
+                method, url, **{"timeout": TIMEOUT_S} | options
+            )
+        if reply.ok:
+            return reply
         try:
             error = reply.json()["error"]
             message = f"{error['message']} {error.get('details') or ''}"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from math import ceil, inf
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 from inferlab.core.containers import WEIGHTS_MOUNT, Container
@@ -16,11 +16,12 @@ from inferlab.core.orders import Needs, Order
 from inferlab.core.platform import InstanceEvents, Usage
 from inferlab.hosts.host import UnreachableError
 from inferlab.hosts.local import LocalHost
-from inferlab.providers.cloud import Contained, Quote, Sighting, Strays, Work
+from inferlab.providers.cloud import Autoscaler, Contained, Quote, Sighting, Strays, Work
 from inferlab.providers.cloudrun import names, shapes
+from inferlab.providers.cloudrun.config import GcpConfig
 from inferlab.providers.cloudrun.spec import Spec, cold_start_s, stop_terms
 from inferlab.providers.provider import Survey
-from inferlab.store.config import Config, GcpConfig
+from inferlab.store.config import Config
 
 if TYPE_CHECKING:
     from inferlab.providers.cloudrun.host import ServiceHost
@@ -30,7 +31,9 @@ if TYPE_CHECKING:
 IMAGE_IMPORT_MINUTES = 5
 
 
-class CloudRunProvider:
+class CloudRunProvider(Autoscaler):
+    table = GcpConfig
+    variables = ("GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_PROJECT")
     order_fields = (
         *("instance_type", "region", "min_instances", "max_instances", "concurrency", "probe"),
         *("weights_bucket", "direct_vpc"),
@@ -39,13 +42,9 @@ class CloudRunProvider:
     ends_itself = False
     overrun_s = 15 * 60.0  # the longest that an idle instance is kept
 
-    def __init__(self, here: LocalHost, config: Callable[[], Config]) -> None:
-        self._here, self._config = here, config
+    def __init__(self, home: Path, cache: Path, config: Callable[[], Config]) -> None:
+        super().__init__(home, cache, config)
         self._projects: dict[object, Project] = {}
-
-    @property
-    def in_use(self) -> bool:
-        return self._config().gcp is not None
 
     @property
     def grace_s(self) -> float:
@@ -57,22 +56,17 @@ class CloudRunProvider:
     def machine_type(self, name: str, region: str | None) -> MachineType:
         return shapes.machine_type(name, region or self._settings.region)
 
-    machine_type_to_plan = machine_type
-
     def quotas(self, region: str | None, instance_type: str | None) -> Quotas:
         from inferlab.providers.cloudrun import quotas
 
         return quotas.check(self._project(region), instance_type)
 
-    def install_minutes(self, machine: MachineType, needs: Needs) -> float:
+    def install_minutes(self, needs: Needs) -> float:
         return self.redeploy_minutes(needs, has_engine=False, has_weights=False)
 
     def redeploy_minutes(self, needs: Needs, *, has_engine: bool, has_weights: bool) -> float:
         """Each revision loads its weights afresh."""
         return ceil((0 if has_engine else IMAGE_IMPORT_MINUTES) + cold_start_s(needs) / 60)
-
-    def disk_gb(self, needs: Needs) -> None:
-        return None
 
     def prices(
         self, order: Order, machine: MachineType, needs: Needs
@@ -144,7 +138,7 @@ class CloudRunProvider:
     def host(self, instance: Instance) -> "ServiceHost":
         from inferlab.providers.cloudrun.host import ServiceHost
 
-        return ServiceHost(self._service(instance), self._here)
+        return ServiceHost(self._service(instance), LocalHost(self.home, PurePosixPath(self.cache)))
 
     def sight(self, instance: Instance) -> Sighting:
         sighting, rental = self.host(instance).sight(), instance.rental
@@ -221,10 +215,7 @@ class CloudRunProvider:
 
     @property
     def _settings(self) -> GcpConfig:
-        try:
-            return self._config().gcp or GcpConfig()
-        except LabError:  # whoever needs the config reports it; a teardown must not wait on it
-            return GcpConfig()
+        return self.settings(GcpConfig)
 
     def _project(self, region: str | None, project_id: str | None = None) -> "Project":
         from inferlab.providers.cloudrun.project import Project
@@ -245,3 +236,6 @@ class CloudRunProvider:
         terms = instance.rental.terms if instance.rental else {}
         scaling = {name: terms[name] for name in ("min_instances", "max_instances")}
         return Spec(machine, instance.order.model_copy(update=scaling), work, self._settings)
+
+
+CLOUD = CloudRunProvider

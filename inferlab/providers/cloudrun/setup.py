@@ -1,9 +1,10 @@
 """Checks what Cloud Run needs of a project and a sign-in. All that it makes is the stops' queue."""
 
 from collections.abc import Iterator
+from typing import Literal
 
 from inferlab.core.errors import LabError
-from inferlab.core.prerequisites import Check
+from inferlab.core.nouns import Value, optional
 from inferlab.providers.cloudrun import stop, tokens
 from inferlab.providers.cloudrun.errors import GoogleError
 from inferlab.providers.cloudrun.project import Project
@@ -30,6 +31,14 @@ STOP_ROLES = {
 }
 # What these serve says so itself when it cannot be read, and a deploy goes on without it.
 _ONLY_FOR = {"monitoring": "GPU metrics", "cloudquotas": "check_quotas"}
+
+
+class Check(Value):
+    name: str
+    state: Literal["ok", "missing", "unknown"]
+    needed: bool = True  # False if a deploy can succeed without it
+    detail: str = optional("")
+    cure: str | None = optional()
 
 
 def check_project(project: Project) -> Check:

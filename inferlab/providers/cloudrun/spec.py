@@ -10,7 +10,7 @@ from inferlab.core.offers import MachineType
 from inferlab.core.orders import Needs, Order
 from inferlab.providers.cloud import Contained
 from inferlab.providers.cloudrun import names, shapes
-from inferlab.store.config import GcpConfig
+from inferlab.providers.cloudrun.config import GcpConfig
 
 REQUEST_TIMEOUT_S = 600
 PROBE_PERIOD_S, PROBE_TIMEOUT_S = 10, 5

@@ -6,7 +6,6 @@ import re
 import shlex
 import time
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
 
@@ -17,6 +16,8 @@ from inferlab.core.nouns import Finding, Value, Weights
 from inferlab.providers.cloudrun.errors import GoogleError, answered
 
 if TYPE_CHECKING:
+    from requests import Response
+
     from inferlab.providers.cloudrun.project import Project
 
 API = "https://storage.googleapis.com"
@@ -169,25 +170,9 @@ class Folder:
             if held < start or fruitless >= FRUITLESS_ATTEMPTS:
                 raise answered(500, "the upload makes no progress", action, self._project.id)
 
-    def _send(self, action: str, method: str, url: str, **options: Any) -> Any:
-        """Unlike `Project.request`, it gives the reply's status and headers."""
-        with self._project.explaining(action):
-            reply = self._session.request(
-                method, url, timeout=CHUNK_TIMEOUT_S, allow_redirects=False, **options
-            )
-        if reply.ok:
-            return reply
-        try:
-            message = reply.json()["error"]["message"]
-        except (ValueError, LookupError, TypeError):
-            message = f"HTTP {reply.status_code}"
-        raise answered(reply.status_code, message, action, self._project.id)
-
-    @cached_property
-    def _session(self) -> Any:
-        from google.auth.transport.requests import AuthorizedSession
-
-        return AuthorizedSession(self._project.credentials)  # type: ignore[no-untyped-call]
+    def _send(self, action: str, method: str, url: str, **options: Any) -> "Response":
+        options |= {"timeout": CHUNK_TIMEOUT_S, "allow_redirects": False}
+        return self._project.send(action, method, url, **options)
 
 
 def _in_chunks(pieces: Iterable[bytes]) -> Iterator[bytes]:

@@ -1,0 +1,47 @@
+"""The options of `inferlab setup aws`. Every command loads this file, so boto3 waits for use."""
+
+import json
+import sys
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from inferlab.core.errors import LabError
+from inferlab.providers.aws.config import AwsConfig
+from inferlab.providers.aws.policy import operator_policy
+from inferlab.providers.cloud import Prepared
+from inferlab.store.config import Config
+
+
+def setup(
+    config: Config,
+    region: Annotated[str | None, Option(help="Default: config.toml's, then AWS's own.")] = None,
+    hf_token_env: Annotated[
+        str | None, Option(metavar="VAR", help="Store this variable's Hugging Face token in AWS.")
+    ] = None,
+    hf_token_secret: Annotated[
+        str | None, Option(metavar="NAME", help="Use the token that is in this secret of yours.")
+    ] = None,
+    policy: Annotated[
+        bool, Option("--policy", help="Only print the IAM policy that the tools need.")
+    ] = False,
+    undo: Annotated[bool, Option("--undo", help="Remove what this made in the region.")] = False,
+    yes: Annotated[bool, Option("--yes", help="With --undo: delete files without asking.")] = False,
+) -> Prepared:
+    """Make the instance role, a security group with no open port, and a private bucket."""
+
+    def agreed(loss: str) -> bool:
+        typer.echo(loss, err=True)
+        return yes or (sys.stdin.isatty() and typer.confirm("Delete them?", err=True))
+
+    if policy + undo + bool(hf_token_env or hf_token_secret) > 1:
+        raise LabError("--policy, --undo and a token do not go together.", "Give only one.")
+    if policy:  # and nothing else, so that it can be piped to a file
+        typer.echo(json.dumps(operator_policy(config.table(AwsConfig)), indent=2))
+        raise typer.Exit
+    from inferlab.providers.aws import onboarding
+
+    if undo:
+        return onboarding.take_down(config, region, agreed)
+    return onboarding.set_up(config, region, hf_token_env, hf_token_secret)

@@ -1,0 +1,25 @@
+"""The options of `inferlab setup gcp`. Every command loads this file, so the SDK waits for use."""
+
+from typing import Annotated
+
+from typer import Option
+
+from inferlab.providers.cloud import Prepared
+from inferlab.store.config import Config
+
+
+def setup(
+    config: Config,
+    project: Annotated[
+        str | None, Option(metavar="ID", help="Default: config.toml's, then the sign-in's.")
+    ] = None,
+    region: Annotated[str | None, Option(help="Default: config.toml's, then us-central1.")] = None,
+    stop_account: Annotated[
+        str | None,
+        Option(metavar="EMAIL", help="Have this service account delete services at the deadline."),
+    ] = None,
+) -> Prepared:
+    """Check a Google Cloud project's APIs and your roles for Cloud Run, and make it the default."""
+    from inferlab.providers.cloudrun import onboarding
+
+    return onboarding.set_up(config, project, region, stop_account)
