@@ -7,6 +7,7 @@ from pydantic import Field
 from inferlab.core.limits import MAX_WAIT_SECONDS
 from inferlab.core.settings import Settings
 from inferlab.lab.deployments import DEPLOYABLE
+from inferlab.providers.registry import CLOUD_NAMES
 
 DEFAULT_WAIT_S = 40.0  # clients give up on a call at 60 s
 
@@ -22,7 +23,7 @@ InstanceName = Annotated[str, Field(description="The instance's name.")]
 Price = Annotated[
     float | None, Field(description="The machine's price, for cost per million tokens.")
 ]
-Provider = Annotated[str | None, Field(description="local (the default), ssh, aws or cloudrun.")]
+Provider = Annotated[str | None, Field(description=f"local (the default), ssh, {CLOUD_NAMES}.")]
 SshHost = Annotated[
     str | None, Field(description="For provider ssh: user@host, or a name from ~/.ssh/config.")
 ]

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 
 from inferlab.core.errors import LabError
+from inferlab.providers.registry import CLOUDS
 
 KEY_PREFIX = "INFERLAB_KEY_"
 NEEDED = (
@@ -13,9 +14,7 @@ NEEDED = (
     *("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "https_proxy", "http_proxy", "no_proxy"),
     *("SSL_CERT_FILE", "SSL_CERT_DIR"),
     *("CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH", "SSH_AUTH_SOCK"),
-    *("AWS_PROFILE", "AWS_REGION", "AWS_DEFAULT_REGION"),
-    *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
-    *("GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_PROJECT"),
+    *(name for cloud in CLOUDS.values() for name in cloud.variables),
 )
 
 VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")

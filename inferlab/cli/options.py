@@ -8,11 +8,12 @@ from typer import Argument, Option
 from inferlab.core.errors import LabError
 from inferlab.core.settings import Settings
 from inferlab.lab.deployments import DEPLOYABLE
+from inferlab.providers.registry import CLOUD_NAMES
 
 Name = Annotated[str, Argument(help="The instance's name.")]
 RunId = Annotated[str, Argument(help="The run's id.")]
 Price = Annotated[float | None, Option(help="The machine's price, for cost per million tokens.")]
-Provider = Annotated[str | None, Option(help="local (the default), ssh, aws or cloudrun.")]
+Provider = Annotated[str | None, Option(help=f"local (the default), ssh, {CLOUD_NAMES}.")]
 SshHost = Annotated[str | None, Option(help="user@host, or a name from ~/.ssh/config.")]
 SkipFitCheck = Annotated[
     bool, Option("--skip-fit-check", help="Start it even if the plan says it cannot run.")

@@ -181,8 +181,8 @@ class Cloud(Provider):
 class Autoscaler(Cloud):
     """A cloud that runs copies of a container behind a URL, with no machine for the agent.
 
-    Its quotes and sightings have min_instances, max_instances and with_the_laptop_off (a sentence)
-    in their terms, and its launch adds concurrency.
+    Its quotes and sightings have min_instances, max_instances, stop_armed and with_the_laptop_off
+    (a sentence) in their terms, and its launch adds concurrency.
     """
 
     @abstractmethod

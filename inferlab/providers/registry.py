@@ -15,6 +15,7 @@ CLOUDS: dict[str, type[Cloud]] = {
     for found in pkgutil.iter_modules(providers.__path__)
     if found.ispkg
 }
+CLOUD_NAMES = " or ".join(CLOUDS)
 
 
 def read_config(path: Path) -> Config:

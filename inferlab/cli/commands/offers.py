@@ -7,8 +7,9 @@ from typer import Option
 from inferlab.cli.runner import command
 from inferlab.core.results import Result
 from inferlab.lab.lab import Lab
+from inferlab.providers.registry import CLOUD_NAMES
 
-Cloud = Annotated[str, Option(help="aws or cloudrun.")]
+Cloud = Annotated[str, Option(help=f"{CLOUD_NAMES}.")]
 Region = Annotated[str | None, Option(help="Default: that of config.toml, or the cloud's own.")]
 
 
