@@ -15,6 +15,7 @@ from tests.rig.ec2 import age_ledger, seconds
 from tests.rig.gcp.door import stamp
 from tests.rig.gcp.run import limits
 from tests.test_cloud_run import ORDER, lab, only_service, stop_account
+from tests.test_ec2_money import write_off
 
 __all__ = ["lab", "stop_account"]  # fixtures
 
@@ -42,6 +43,63 @@ async def test_a_forced_service_is_kept_in_sight_until_it_is_gone(assistant, gcp
     assert gcp.services == {} and "billing" not in ended
     assert lab.ledger.spending().committed_usd == ended.cost_usd < box.worst_case_usd / 4
     assert box.cost_at_most and ended.cost_at_most
+
+
+async def test_only_a_service_that_the_cloud_cannot_answer_for_is_written_off(assistant, gcp, lab):
+    await assistant.create_instance(**ORDER)
+    assert "First call `inferlab terminate`" in write_off(ORDER["name"], "--yes", code=2)
+    gcp.fail("DeleteService", 403)
+    await assistant.terminate_instance(**BOX, force=True)
+    assert "still answers" in write_off(ORDER["name"], "--yes", code=2)
+    gcp.fail("GetService", 403)
+
+    write_off(ORDER["name"], "--yes")
+
+    assert lab.billing() is None and len(gcp.services) == 1  # the user was wrong
+    gcp.mend()
+    assert (await assistant.audit_billables())["items"][0].instance == ORDER["name"]
+    await assistant.terminate_instance(**BOX)
+    assert gcp.services == {}
+
+
+async def test_spending_less_is_never_refused(assistant, gcp, lab):
+    await assistant.create_instance(**ORDER, max_instances=3)
+    setup.set_budget(lab, 0.01)
+
+    for most in (3, 3, 3, 3, 2, 2, 2, 2):  # each adds the worst case up again, and rounds it
+        await assistant.update_instance(**BOX, max_instances=most)
+    longer = await assistant.refusal("update_instance", **BOX, max_instances=1, ttl_minutes=900)
+    lab.config.path.write_text("budget_usd = ")
+    shorter = await assistant.update_instance(**BOX, ttl_minutes=20)
+
+    assert "The scaling was changed, and then: This could cost" in longer
+    assert shorter.terms.max_instances == 1 and seconds(shorter.deadline) < time.time() + 1201
+
+
+async def test_an_audit_that_cannot_read_which_projects_to_search_is_not_clean(assistant, gcp, lab):
+    lab.config.path.write_text('[gcp]\nproject = "old-project"\nregoin = "us-east4"\n')
+
+    audit = await assistant.audit_billables(provider="cloudrun")
+
+    assert audit.status == "unknown" and "regoin" in audit.notes[0]
+    assert f"in {gcp.project} was audited" in audit.notes[1]  # the sign-in's own, which is empty
+    assert (await assistant.audit_billables(provider="local")).status == "clean"
+
+
+async def test_the_keeper_outlasts_a_ledger_that_cannot_be_read(assistant, gcp, lab):
+    await assistant.create_instance(**ORDER)
+    ledger, log = lab.home / "ledger.sqlite", lab.home / "keeper" / "agent.log"
+    age_ledger(lab, 7200)
+    gcp.fail("DeleteService", 403)
+
+    with ledger.open("r+b", buffering=0) as file:
+        header = file.read(16)
+        os.pwrite(file.fileno(), bytes(16), 0)
+        await eventually(lambda: "cannot be used" in log.read_text())
+        os.pwrite(file.fileno(), header, 0)
+    gcp.mend()
+
+    await eventually(lambda: not gcp.services)
 
 
 async def test_a_region_that_cannot_be_searched_is_named(assistant, gcp, lab):

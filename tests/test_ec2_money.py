@@ -13,7 +13,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
+from inferlab.cli.commands import app
 from inferlab.cli.layouts.instances import show_teardown
 from inferlab.lab import setup, teardown
 from inferlab.lab.keeper import Keeper
@@ -392,6 +394,31 @@ async def test_force_with_another_account_s_credentials_hides_nothing(assistant,
     spending = lab.ledger.spending()
     assert running(aws) == [] and lab.billing() is None and spending.reserved_usd == 0
     assert 0.526 / 60 < spending.settled_usd < box.worst_case_usd / 4
+
+
+def write_off(*argv, code=0):
+    done = CliRunner().invoke(app, ["write-off", *argv], catch_exceptions=False)
+    assert done.exit_code == code, done.output
+    return done.output
+
+
+async def test_a_person_can_write_off_a_machine_in_an_account_that_is_lost(assistant, aws, lab):
+    box = await assistant.create_instance(**ORDER)
+    aws.sts_get_caller_identity = lambda call: {"Account": "999999999999"}
+    aws.forget_machines()
+    forced = await assistant.terminate_instance(instance="t4", force=True)
+    age_ledger(lab, 30 * 86400)
+    assert "`inferlab write-off t4`" in forced.next_step
+
+    assert "aws account 123456789012, us-east-1" in write_off("t4", code=2) and lab.billing()
+    write_off("t4", "--yes")
+
+    listed = await assistant.list_instances(include_terminated=True)
+    (row,), spending = listed.instances, lab.ledger.spending()
+    assert (row.state, row.cost_at_most, spending.reserved_usd) == ("terminated", True, 0)
+    assert spending.settled_usd == pytest.approx(box.worst_case_usd, abs=0.01)  # not a month's
+    assert "billing" not in listed
+    assert "never confirmed" in (await assistant.get_install_progress(instance="t4")).next_step
 
 
 async def test_an_update_that_never_left_is_rolled_back(assistant, aws, lab):

@@ -168,6 +168,26 @@ async def test_its_money_is_held_from_others_and_the_budgets_end_tears_it_down(
     assert on_cloud_run.ledger.spending().reserved_usd == 0
 
 
+async def test_no_change_to_its_service_takes_it_past_its_max_usd(
+    assistant, gcp, on_cloud_run, tmp_path
+):
+    worst_usd = (await assistant.run_study(**TWO_SERVICES, preview=True)).worst_case_usd
+    (capped := tmp_path / "capped.toml").write_text(f"max_usd = {worst_usd + 0.5}")
+    study = await assistant.run_study(**TWO_SERVICES, file=str(capped))
+    await measuring(on_cloud_run, study)
+    (service,) = (await assistant.list_instances()).instances
+    its, minutes = {"instance": service.instance}, study.places[0].ttl_minutes
+
+    for change in ({"ttl_minutes": minutes + 60}, {"max_instances": 2}):
+        refusal = await assistant.refusal("update_instance", **its, **change)
+        assert f"max_usd is ${worst_usd + 0.5:.2f}" in refusal and study.run in refusal
+    assert (await assistant.list_instances()).instances[0].deadline == service.deadline
+    assert on_cloud_run.ledger.spending().committed_usd == pytest.approx(worst_usd)
+
+    moved = await assistant.update_instance(**its, ttl_minutes=minutes + 5)
+    assert moved.deadline > service.deadline and not gcp.called("UpdateService")
+
+
 async def test_a_look_at_a_killed_study_never_begins_to_bill(assistant, gcp, on_cloud_run):
     study = await assistant.run_study(**TWO_SERVICES)
     await measuring(on_cloud_run, study)

@@ -5,11 +5,9 @@ from typing import Annotated
 from pydantic import Field
 
 from inferlab.core.results import Audit, Teardown
-from inferlab.lab import teardown
+from inferlab.lab import audit, teardown
 
-from .arguments import (
-    InstanceName,
-)
+from .arguments import InstanceName
 from .toolset import Call, Toolset
 
 tools = Toolset()
@@ -36,4 +34,4 @@ def audit_billables(
 ) -> Audit:
     """List all that still runs or bills, read from the machines and not from our records. Call it
     last, and tell the user its status and what it did not check."""
-    return teardown.audit(call.lab, provider, region)
+    return audit.audit(call.lab, provider, region)

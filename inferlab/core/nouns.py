@@ -180,7 +180,7 @@ class Instance(Value):
     usd_per_hour: float | None = None
     ended_at: float | None = None
     end_reason: str | None = None
-    forgotten: bool = False  # ended in the ledger, with no word from its host. Never a rental
+    forgotten: bool = False  # ended in the ledger, with no word from its host or its cloud
     instance_type: str | None = None  # these four in a cloud only
     region: str | None = None
     spot: bool = False

@@ -38,6 +38,23 @@ def check(lab: Lab, more_usd: float) -> None:
         raise _refusal(lab.config.budget_usd, spending, more_usd, studies)
 
 
+def check_study(lab: Lab, name: str, more_usd: float) -> None:
+    """Refuses to take a running study past its max_usd, if this name is one of its instances'."""
+    ledger, store = lab.ledger, StudyStore(lab.home)
+    if (beyond_usd := more_usd - ledger.held_usd(name)) <= 0 or name not in ledger.holds():
+        return
+    for record in (store.get(each) for each in store.ids() if name.endswith(mark_of(each))):
+        names = [record.instance_name(booking.place) for booking in record.bookings]
+        worst_usd = beyond_usd + sum(map(ledger.committed_usd, names))
+        if (max_usd := record.study.max_usd) is not None and worst_usd > max_usd:
+            raise LabError(
+                f"{name!r} belongs to study {record.id}, which could then cost "
+                f"${worst_usd:,.2f}. Its max_usd is ${max_usd:,.2f}.",
+                f"Ask for less, or end it with cancel_run(run={record.id!r}) and run it again "
+                "with a higher max_usd.",
+            )
+
+
 def held_by(lab: Lab) -> list[str]:
     """The studies that have money reserved. That of one whose folder was deleted is freed."""
     names = lab.ledger.holds()  # first: a study is stored before it holds anything

@@ -165,8 +165,14 @@ def update(
             least = now.get("min_instances", 0) if min_instances is None else min_instances
             most = now.get("max_instances", 1) if max_instances is None else max_instances
             services.rescale(lab, instance, least, most)
-        if deadline:
-            deadlines.move(lab, instance, deadline)
+        try:
+            if deadline:
+                deadlines.move(lab, instance, deadline)
+        except LabError as error:
+            if not scales:
+                raise
+            cause = f"The scaling was changed, and then: {error.cause}"
+            raise LabError(cause, error.next_step) from error
     return details(lab, look(lab, instance))
 
 

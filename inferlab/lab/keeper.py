@@ -28,19 +28,32 @@ class Keeper:
         self._lab = lab
         self._looked_at: dict[str, float] = {}
         self._failed_at: dict[str, float] = {}
+        self._ledger_fault: str | None = None
 
     def run(self) -> None:
         needed_at = time.time()
         while time.time() < needed_at + LINGER_S and self._lab.home.exists():
-            for instance in _rented(self._lab):
+            if self.tend_all():
                 needed_at = time.time()
-                try:
-                    self.tend(instance, needed_at)
-                except LabError as error:  # the next round tries again
-                    logging.warning("%s could not be tended: %s", instance.name, error)
-                except Exception:  # the others still need tending
-                    logging.exception("%s could not be tended", instance.name)
             time.sleep(LEDGER_EVERY_S)
+
+    def tend_all(self) -> bool:
+        """Returns whether there may be anything left to tend."""
+        try:
+            rented, self._ledger_fault = _rented(self._lab), None
+        except LabError as error:  # a busy ledger or a full disk passes, and deadlines still hold
+            if self._ledger_fault != error.cause:
+                logging.warning("Nothing can be tended for now: %s", error)
+            self._ledger_fault = error.cause
+            return True
+        for instance in rented:
+            try:
+                self.tend(instance, time.time())
+            except LabError as error:  # the next round tries again
+                logging.warning("%s could not be tended: %s", instance.name, error)
+            except Exception:  # the others still need tending
+                logging.exception("%s could not be tended", instance.name)
+        return bool(rented)
 
     def tend(self, instance: Instance, now: float) -> None:
         from inferlab.lab import deadlines, snapshots, teardown

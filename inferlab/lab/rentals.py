@@ -11,6 +11,7 @@ from inferlab.lab.lab import Lab
 from inferlab.lab.snapshots import Snapshot, look
 from inferlab.providers.cloud import MAY_APPEAR_S, Contained, NotLaunchedError, Work
 
+ROUNDING_USD = 0.00015  # by which the same worst case can grow when it is added up again
 _AFTER_THE_ENGINE_IS_INSTALLED = {"download model", "start engine"}
 
 
@@ -31,6 +32,7 @@ def rent(lab: Lab, name: str, ask: Ask, ttl_minutes: float | None, skip_fit_chec
     deployment.findings += _small_disk(lab, found, order.disk_gb)
     _settle_the_overdue(lab)
     now, lifetime_s = time.time(), lifetime_minutes * 60
+    reserved_usd = cloud_plans.worst_case_usd(cloud, quote.most_usd_per_hour, lifetime_s)
     instance = Instance(
         id=new_id(),
         name=name,
@@ -45,7 +47,7 @@ def rent(lab: Lab, name: str, ask: Ask, ttl_minutes: float | None, skip_fit_chec
             account=quote.account,
             most_usd_per_hour=quote.most_usd_per_hour,
             extra_usd_per_hour=quote.extra_usd_per_hour,
-            reserved_usd=cloud_plans.worst_case_usd(cloud, quote.most_usd_per_hour, lifetime_s),
+            reserved_usd=reserved_usd,
             order=order.model_dump(exclude_defaults=True),
             terms=quote.terms | {"install_minutes": found.install_minutes},
             launch=quote.notes,
@@ -55,6 +57,7 @@ def rent(lab: Lab, name: str, ask: Ask, ttl_minutes: float | None, skip_fit_chec
     )
     if isinstance(work, Contained):
         deployment.command = lab.autoscalers[ask.provider].command_of(instance, work)
+    budget.check_study(lab, name, reserved_usd)
     with budget.reserving(lab) as budget_usd:
         lab.ledger.add(instance, deployment, budget_usd)
     _launch(lab, instance, deployment, work)
@@ -106,9 +109,15 @@ def compile_change(
 
 
 def reserve(lab: Lab, instance: Instance) -> None:
-    """Store it with its worst case, unless the budget cannot cover that."""
-    assert instance.rental
+    """Store it with its worst case, unless the budget or its study cannot cover that. A change
+    that adds nothing is never refused: it is how the user spends less."""
+    stored = lab.ledger.with_id(instance.id)
+    assert instance.rental and stored and stored.rental
     instance.rental.reserved_usd = worst_case_usd(lab, instance)
+    if (more_usd := instance.rental.reserved_usd - stored.rental.reserved_usd) < ROUNDING_USD:
+        lab.ledger.update_instance(instance)
+        return
+    budget.check_study(lab, instance.name, more_usd)
     with budget.reserving(lab) as budget_usd:
         lab.ledger.update_instance(instance, budget_usd)
 

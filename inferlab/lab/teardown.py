@@ -1,27 +1,23 @@
-"""Ending instances, and finding whatever is left."""
+"""Ending instances, whether or not the ledger knows them."""
 
+import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from inferlab.agent.commands import Stop, WhoHolds
-from inferlab.core.errors import LabError, unknown
-from inferlab.core.nouns import Instance
-from inferlab.core.results import Audit, Billable, Teardown
+from inferlab.core.errors import LabError
+from inferlab.core.nouns import FROM_OUTSIDE, Instance
+from inferlab.core.results import Teardown
 from inferlab.hosts.host import UnreachableError
-from inferlab.lab.lab import ENDPOINT, Lab
+from inferlab.lab.audit import in_use
+from inferlab.lab.lab import Lab
 from inferlab.lab.snapshots import UNCONFIRMED_END, look, save_output, stages
 from inferlab.providers.cloud import Strays
 from inferlab.providers.provider import Survey
 
-MOST_ITEMS = 24
-MOST_NOTES = 8
-RUNNING_KINDS = ("engine", "orphaned_engine", "machine", "stopped_machine", "service")
-END_ITEMS = (
-    "End each item of ours with terminate_instance, by its instance or id. Tell the user of the "
-    "others: inferlab never touches them."
-)
-NOT_EVERYWHERE = "This says nothing of a cloud that was not checked. To check one, give provider."
 AUDIT_NEXT = "Confirm that nothing is left with audit_billables."
 ASKED = "The instance was terminated."
+WRITTEN_OFF = f"The user says that it was ended {FROM_OUTSIDE}. The cloud never confirmed it."
 
 
 def terminate(lab: Lab, name: str, force: bool = False) -> Teardown:
@@ -60,38 +56,58 @@ def end(lab: Lab, instance: Instance, reason: str) -> Teardown:
         return _terminate(lab, now, force=now.rental is not None, reason=reason)
 
 
-def audit(lab: Lab, provider: str | None = None, region: str | None = None) -> Audit:
-    auditable = [name for name in lab.providers if name != ENDPOINT]
-    if provider is not None and provider not in auditable:
-        raise unknown("provider", provider, auditable)
-    known: list[Instance] = []
-    found = Survey()
-    try:
-        known = [*lab.ledger.live(), *lab.ledger.ended()]
-    except LabError as error:  # this machine can be read without it, and other hosts cannot
-        found += Survey(unread=[] if provider == "local" else [str(error)])
-    unused = [] if provider else [name for name in lab.clouds if not _in_use(lab, name, known)]
-    if region and provider not in lab.clouds and (provider or len(unused) == len(lab.clouds)):
-        raise LabError("region goes with a cloud.", f"Give provider: {' or '.join(lab.clouds)}.")
-    checked = [provider] if provider else [name for name in lab.providers if name not in unused]
-    for name in checked:
-        try:
-            found += lab.providers[name].billables([i for i in known if i.provider == name], region)
-        except (LabError, OSError) as error:
-            found += Survey(unread=[f"{name} could not be read: {error}"])
-    if (holder := lab.this_machine.ask(WhoHolds())) and not holder.deploying:
-        run = holder.folder.rpartition("/")[2]
-        found += Survey(notes=[f"Run {run} is still sending requests to {holder.instance!r}."])
-    if unused:
-        found += Survey(notes=[f"Not set up here, so not checked: {', '.join(unused)}."])
-    return Audit(
-        status="unknown" if found.unread else "leftovers" if found.items else "clean",
-        items=sorted(found.items, key=_urgency)[:MOST_ITEMS],
-        left_off=len(found.items[MOST_ITEMS:]),
-        checked=[name for name in checked if name != ENDPOINT],
-        notes=[*found.unread, *found.notes][:MOST_NOTES],
-        next_step=END_ITEMS if found.items else NOT_EVERYWHERE if unused else None,
+def write_off(lab: Lab, name: str, agreed: Callable[[str], bool]) -> Teardown:
+    """Take a person's word that an instance is gone, where its cloud can no longer be asked. No
+    tool calls this. `agreed` is told what to check."""
+    instance = _beyond_reach(lab, name)
+    assert instance.rental
+    where = f"{instance.provider} account {instance.rental.account}, {instance.region}"
+    if not agreed(f"inferlab cannot see {name!r} in {where}. If it is there, it goes on billing."):
+        raise LabError("Nothing was changed.", "Look in the cloud's own console, then add --yes.")
+    with lab.changing(name):
+        instance = lab.ledger.with_id(instance.id) or instance  # the keeper may have ended it
+        assert instance.rental
+        if instance.ended_at is None:
+            instance.forgotten = instance.rental.launched = instance.rental.cost_at_most = True
+            instance.end(WRITTEN_OFF, _latest_end(lab, instance))
+            lab.ledger.update_instance(instance)
+    return Teardown(
+        instance=name,
+        summary=instance.end_reason or "",
+        cost_usd=instance.cost_usd,
+        cost_at_most=instance.cost_at_most,
+        next_step="Should that account be reached again, audit_billables lists what is left in it.",
     )
+
+
+def _beyond_reach(lab: Lab, name: str) -> Instance:
+    instance = lab.instance(name)
+    if instance.ended_at:
+        raise LabError(f"{name!r} has already ended.", AUDIT_NEXT)
+    if not (instance.rental and instance.rental.ending):
+        raise LabError(
+            f"Only a cloud's instance whose teardown has failed is written off, and {name!r} is "
+            "not one.",
+            "First call terminate_instance, with force if it cannot be reached.",
+        )
+    try:
+        lab.cloud(instance.provider).sight(instance)
+    except LabError:
+        return instance
+    raise LabError(
+        f"The cloud still answers for {name!r}, so its word is needed.",
+        "terminate_instance ends it, or says what is in the way.",
+    )
+
+
+def _latest_end(lab: Lab, instance: Instance) -> float:
+    """One that nothing in the cloud was to end may have billed until now."""
+    cloud, rental = lab.cloud(instance.provider), instance.rental
+    assert rental
+    armed = cloud.ends_itself or rental.terms.get("stop_armed")
+    if armed and rental.stopped_usd_per_hour is None:
+        return min(time.time(), instance.latest_deadline + cloud.overrun_s)
+    return time.time()
 
 
 def _meanwhile(lab: Lab, instance: Instance) -> str:
@@ -102,18 +118,9 @@ def _meanwhile(lab: Lab, instance: Instance) -> str:
         fate = "It is stopped, so it cannot end itself."
     elif lab.services(instance):
         fate = instance.rental.terms["with_the_laptop_off"]
+    elif not lab.cloud(instance.provider).ends_itself:
+        fate = "Nothing in the cloud will end it."
     return f"{fate} With force, inferlab keeps trying in the background."
-
-
-def _urgency(item: Billable) -> tuple[bool, bool, bool]:
-    return item.kind not in RUNNING_KINDS, item.kind != "volume", not item.ours
-
-
-def _in_use(lab: Lab, cloud: str, known: list[Instance]) -> bool:
-    try:
-        return lab.clouds[cloud].in_use or any(instance.provider == cloud for instance in known)
-    except LabError:  # config.toml cannot be read
-        return True
 
 
 def _terminate(lab: Lab, instance: Instance, force: bool, reason: str) -> Teardown:
@@ -159,7 +166,8 @@ def _leave_to_the_keeper(lab: Lab, instance: Instance, reason: str, error: LabEr
         instance=instance.name,
         state="failed",
         summary=f"{error.cause} {UNCONFIRMED_END}",
-        next_step=f"{error.next_step} Then call terminate_instance again.",
+        next_step=f"{error.next_step} Then call terminate_instance again. If that account is lost "
+        f"for good, the user can run `inferlab write-off {instance.name}`.",
     )
 
 
@@ -169,7 +177,7 @@ def _strays_in_clouds(lab: Lab, name: str, ended: Instance | None) -> Strays:
     for provider, cloud in lab.clouds.items():
         # A stranger's is refused, unless the name also means an instance of ours.
         with suppress(*[LabError] if ended else []):
-            strays += cloud.strays(name, _in_use(lab, provider, known))
+            strays += cloud.strays(name, in_use(lab, provider, known))
     found = [stray for stray in strays.found if not ended or stray.id != ended.id]
     if len(found) > 1:
         raise LabError(

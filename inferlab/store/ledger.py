@@ -126,6 +126,14 @@ class Ledger:
             query = f"{_CHARGES} SELECT total({_LEFT_OF_HOLD}) FROM holds WHERE name = ?"
             return float(database.execute(query, (name,)).fetchone()[0])
 
+    def committed_usd(self, name: str) -> float:
+        """Spent, reserved and held under this name."""
+        with self._connection() as database:
+            query = f"""{_CHARGES} SELECT total(coalesce(spent, reserved))
+                + (SELECT total({_LEFT_OF_HOLD}) FROM holds WHERE name = :name)
+                FROM charges WHERE name = :name"""
+            return float(database.execute(query, {"name": name}).fetchone()[0])
+
     def holds(self) -> list[str]:
         with self._connection() as database:
             return [name for (name,) in database.execute("SELECT name FROM holds")]

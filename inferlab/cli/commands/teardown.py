@@ -1,13 +1,16 @@
 """Commands that end instances and prove it."""
 
+import sys
 from typing import Annotated
 
+import typer
 from typer import Option
 
 from inferlab.cli.options import Name
 from inferlab.cli.runner import command
 from inferlab.core.results import Result
 from inferlab.lab import teardown
+from inferlab.lab.audit import audit as audit_all
 from inferlab.lab.lab import Lab
 
 
@@ -23,6 +26,21 @@ def terminate(
     return teardown.terminate(lab, name, force)
 
 
+@command("write-off")
+def write_off(
+    lab: Lab,
+    name: Name,
+    yes: Annotated[bool, Option("--yes", help="You have checked that it is gone.")] = False,
+) -> Result:
+    """Say that an instance is gone, if its cloud account can never be reached again."""
+
+    def agreed(doubt: str) -> bool:
+        typer.echo(doubt, err=True)
+        return yes or (sys.stdin.isatty() and typer.confirm("Is it gone?", err=True))
+
+    return teardown.write_off(lab, name, agreed)
+
+
 @command("audit")
 def audit(
     lab: Lab,
@@ -30,4 +48,4 @@ def audit(
     region: Annotated[str | None, Option(help="A cloud's region, or all.")] = None,
 ) -> Result:
     """List all that still runs or bills."""
-    return teardown.audit(lab, provider, region)
+    return audit_all(lab, provider, region)

@@ -9,7 +9,7 @@ from inferlab.core.errors import LabError
 from inferlab.core.nouns import Finding
 from inferlab.core.results import Audit
 from inferlab.core.study import Conclusion, StudyRecord, Verdict
-from inferlab.lab import compare, reports, runs, teardown
+from inferlab.lab import audit, compare, reports, runs
 from inferlab.lab.calls import explained
 from inferlab.lab.lab import Lab
 from inferlab.lab.studies.selection import sections
@@ -62,7 +62,7 @@ def _gather_doubts(lab: Lab, record: StudyRecord, conclusion: Conclusion) -> Non
 def _audit(lab: Lab, record: StudyRecord) -> Audit:
     providers = {booking.provider for booking in record.bookings}
     try:
-        return teardown.audit(lab, providers.pop() if len(providers) == 1 else None)
+        return audit.audit(lab, providers.pop() if len(providers) == 1 else None)
     except (LabError, OSError) as error:
         return Audit(status="unknown", items=[], checked=[], notes=[str(error)])
 
