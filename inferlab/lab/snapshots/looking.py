@@ -1,4 +1,4 @@
-"""An instance as it is now: the ledger's row, brought up to date from its host."""
+"""Brings an instance's row in the ledger up to date from its host, or its cloud."""
 
 import time
 from contextlib import suppress
@@ -8,28 +8,22 @@ import msgspec
 
 from inferlab.agent.commands import ListProcesses, ReadFacts
 from inferlab.agent.folder import DEADLINE, Status
-from inferlab.analysis.deployments import deployment_findings
-from inferlab.analysis.services import drift_findings, failed_rollout
 from inferlab.core.errors import LabError
-from inferlab.core.nouns import AT_DEADLINE, Deployment, Finding, Instance, as_time, one_of_each
-from inferlab.core.results import InstanceResult, InstanceRow, InstanceState, StageTime
+from inferlab.core.nouns import AT_DEADLINE, Deployment, Instance, one_of_each
+from inferlab.core.results import InstanceState
 from inferlab.engines import GENERIC
 from inferlab.engines.engine import Engine
-from inferlab.engines.signatures import diagnose, readable
+from inferlab.engines.signatures import readable
 from inferlab.engines.startup import read_startup, startup_findings
 from inferlab.hosts.host import UnreachableError
-from inferlab.lab import deadlines
 from inferlab.lab.deployments import engine_for
-from inferlab.lab.jobs import JobView, host_unreachable
+from inferlab.lab.jobs import JobView
 from inferlab.lab.lab import ENDPOINT, Lab
-from inferlab.providers.cloud import FAILED_ROLLOUT, UNUSABLE, Autoscaler, Sighting
+from inferlab.providers.cloud import UNUSABLE, Autoscaler, Sighting
 
 START_GRACE_S = 15.0  # between a deployment's row and its job
 LOG_LAG_S = 600.0  # for which a platform's log is read again
-TAIL_BYTES = 1500
-LINE_CHARS = 300
 UNCONFIRMED_END = "Its end is not confirmed, so it may still bill. inferlab keeps trying to end it."
-REMOTE_URL = "This address is on the remote machine, and only works there."
 
 
 @dataclass(frozen=True)
@@ -194,7 +188,7 @@ def ready(lab: Lab, name: str) -> Snapshot:
         why = snapshot.error or ""
         raise LabError(
             f"{name!r} is not ready: its state is {snapshot.state}. {why}".strip(),
-            _next_step(snapshot),
+            next_step(snapshot),
         )
     return snapshot
 
@@ -202,7 +196,7 @@ def ready(lab: Lab, name: str) -> Snapshot:
 def require_usable(snapshot: Snapshot) -> None:
     if snapshot.unusable:
         name = snapshot.instance.name
-        raise LabError(f"{name!r} cannot be used. {snapshot.error}", _next_step(snapshot))
+        raise LabError(f"{name!r} cannot be used. {snapshot.error}", next_step(snapshot))
 
 
 def save_output(lab: Lab, instance: Instance) -> None:
@@ -212,115 +206,6 @@ def save_output(lab: Lab, instance: Instance) -> None:
     folders = [instance.folder_of(lab.ledger.deployment_of(instance))]
     for folder in [*folders, *(run.folder for run in lab.runs.of(instance))]:
         JobView(lab, instance, folder).save()
-
-
-def row(snapshot: Snapshot) -> InstanceRow:
-    instance, deployment = snapshot.instance, snapshot.deployment
-    remote = instance.provider not in ("local", ENDPOINT)
-    return InstanceRow(
-        instance=instance.name,
-        state=snapshot.state,
-        provider=instance.provider,
-        host=instance.host,
-        instance_type=instance.instance_type,
-        region=instance.region,
-        spot=instance.spot,
-        engine=deployment.engine,
-        model=deployment.model,
-        url=deployment.address.url if deployment.address.root else "",
-        url_note=REMOTE_URL if remote and "//127.0.0.1:" in deployment.address.root else None,
-        deadline=as_time(instance.deadline) if instance.deadline else None,
-        usd_per_hour=instance.usd_per_hour,
-        cost_usd=instance.cost_usd,
-        cost_at_most=instance.cost_at_most,
-        error=snapshot.error,
-    )
-
-
-def details(lab: Lab, snapshot: Snapshot) -> InstanceResult:
-    deployment = snapshot.deployment
-    failed = snapshot.error and not snapshot.unreachable
-    log, causes = read_log(lab, snapshot) if failed else ("", [])
-    result = InstanceResult(
-        **dict(row(snapshot)),
-        stages=stages(snapshot),
-        weights=deployment.weights,
-        settings=deployment.settings.asked() if deployment.settings else None,
-        observed=deployment.observed,
-        startup=deployment.startup,
-        runtime=deployment.runtime,
-        command=deployment.command,
-        log_tail=last_lines(log, TAIL_BYTES) or None,
-        findings=one_of_each(
-            [*causes, *money_findings(snapshot), *deployment_findings(deployment)]
-        ),
-        next_step=_next_step(snapshot),
-    )
-    if rental := snapshot.instance.rental:
-        result.account, result.terms = rental.account, rental.terms
-        result.worst_case_usd = rental.reserved_usd
-    if snapshot.state == "ready" and (why := why_rollout_failed(snapshot)):
-        result.findings.insert(0, failed_rollout(why))
-    if snapshot.unreachable:
-        result.findings.insert(0, host_unreachable(snapshot.unreachable))
-        result.next_step = snapshot.unreachable.next_step
-    if causes:
-        result.error = f"{result.error} {causes[0].summary}"
-        live = snapshot.state == "failed" and not snapshot.unusable
-        then = "Then call deploy_model, or terminate_instance." if live else result.next_step
-        result.next_step = f"{causes[0].next_step} {then}"
-    return result
-
-
-def money_findings(snapshot: Snapshot) -> list[Finding]:
-    instance = snapshot.instance
-    return [*drift_findings(instance, snapshot.stop_fault), *deadlines.findings(instance)]
-
-
-def why_rollout_failed(snapshot: Snapshot) -> LabError | None:
-    """Of a service whose earlier revision still serves."""
-    status = snapshot.status
-    cause = status.outputs.get(FAILED_ROLLOUT) if status else None
-    return LabError(cause, status.next_step) if status and cause else None
-
-
-def read_log(lab: Lab, snapshot: Snapshot) -> tuple[str, list[Finding]]:
-    """The end of the engine's log, and the causes that it names."""
-    if snapshot.instance.provider == ENDPOINT:
-        return "", []
-    log = readable(JobView(lab, snapshot.instance, snapshot.folder).log().tail)
-    return log, diagnose(log)
-
-
-def last_lines(log: str, most_bytes: int, most_lines: int = 1000) -> str:
-    kept: list[str] = []
-    for line in reversed(log.splitlines()):
-        line = line[:LINE_CHARS] + ("..." if line[LINE_CHARS:] else "")
-        if (most_bytes := most_bytes - len(line.encode()) - 2) < 0 or len(kept) == most_lines:
-            break
-        if line.strip():
-            kept.append(line)
-    return "\n".join(reversed(kept))
-
-
-def stages(snapshot: Snapshot) -> list[StageTime]:
-    status = snapshot.status
-    if status is None:
-        return []
-    times = [
-        StageTime(
-            name=stage.name,
-            started_at=as_time(stage.started_at),
-            seconds=round((stage.ended_at or time.time()) - stage.started_at, 2),
-            state="done",
-        )
-        for stage in status.stages
-    ]
-    if times and "replies" not in status.outputs:  # it never got to serve
-        last, stage = times[-1], status.stages[-1]
-        last.state, last.detail = "running" if status.active else "failed", stage.detail
-        last.percent = None if stage.fraction is None else int(stage.fraction * 100)
-    return times
 
 
 def why_it_ended(status: Status | None) -> str | None:
@@ -360,7 +245,7 @@ def _failure(status: Status | None, orphaned: bool) -> str:
     return why_it_ended(status) or f"It was stopped: {status.cause}."
 
 
-def _next_step(snapshot: Snapshot) -> str:
+def next_step(snapshot: Snapshot) -> str:
     rental = snapshot.instance.rental
     advice = snapshot.status.next_step if snapshot.status else ""
     if snapshot.unusable:
