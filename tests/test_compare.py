@@ -181,7 +181,7 @@ async def test_those_deployments_are_flagged_for_slots_precision_and_drafter(
         ({"settings": {"context": 512}}, "context", None),
         ({"settings": {"kv_dtype": "q8_0"}}, "kv_dtype", None),
         ({"settings": {"cuda_graphs": False}}, "cuda_graphs", 0),
-        ({"settings": {"args": ["--enforce-eager"]}}, "cuda_graphs", 0),
+        ({"settings": {"env": {"GGML_CUDA_DISABLE_GRAPHS": "1"}}}, "cuda_graphs", 0),
         ({"settings": {"drafter": "acme/draft"}}, "drafter", 1),
         ({"settings": {"args": ["-t", "1"]}}, "args", None),
         ({"settings": {"env": {"A": "1"}}}, "env", None),
@@ -206,6 +206,27 @@ def test_each_recorded_fact_is_named_with_whom_it_favours(change, name, favoured
 
     expected = None if favoured is None else [labels(result)[favoured]]
     assert differing(result)[name].get("favours") == expected
+
+
+@pytest.mark.parametrize(
+    ("engine", "settings", "graphs"),
+    [
+        ("vllm", {"args": ["--enforce-eager"]}, "off"),
+        ("vllm", {"args": ["--enforce_eager"]}, "off"),
+        ("sglang", {"args": ["--disable-cuda-graph"]}, "off"),
+        ("ollama", {"env": {"GGML_CUDA_DISABLE_GRAPHS": "1"}}, "off"),
+        ("transformers", {"args": ["--no-cb-use-cuda-graph"]}, "off"),
+        ("mistral.rs", {"env": {"MISTRALRS_CUDA_GRAPHS": "0"}}, "off"),
+        ("mistral.rs", {"env": {"MISTRALRS_CUDA_GRAPHS": "1"}}, "default"),
+        ("vllm", {"env": {"GGML_CUDA_DISABLE_GRAPHS": "1"}}, "default"),
+    ],
+)
+def test_each_engine_has_its_own_words_for_no_cuda_graphs(engine, settings, graphs):
+    both = ({"cuda_graphs": True}, settings)
+
+    result = compared([record(steady({8: 100}), engine, settings=each) for each in both])
+
+    assert list(differing(result)["cuda_graphs"]["values"].values()) == ["on", graphs]
 
 
 async def test_twins_differ_in_nothing_and_unused_slots_favour_nobody(assistant):

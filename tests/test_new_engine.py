@@ -8,6 +8,7 @@ from inferlab.agent.jobs import Serve
 from inferlab.core.traits import Overrides, Traits
 from inferlab.engines import ENGINES, flags
 from inferlab.engines.engine import COMMON_SETTINGS, Dialect, Engine, Launch, Launcher
+from tests.rig.recorded import record, steady
 
 pytestmark = pytest.mark.anyio
 
@@ -26,7 +27,7 @@ def acme(program):
         dialect=Dialect(fixed_length={"ignore_eos": True}),
         slots_setting="--seats",
         launcher=Launcher(program, "1.0", ("safetensors", "gguf"), COMMON_SETTINGS, launch),
-        traits=Traits(overrides=Overrides(slots=("--seats",))),
+        traits=Traits(overrides=Overrides(slots=("--seats",), eager=("--plain",))),
     )
 
 
@@ -44,6 +45,18 @@ async def test_a_new_engine_is_planned_started_and_measured(assistant, stand_in,
     assert small.fits is False and "gpu=T4" in small.what_would_fit
     assert made.state == "ready" and stand_in.launches[0]["argv"][-2:] == ["--seats", "4"]
     assert run.levels[0].output_tokens == 16
+
+
+async def test_a_comparison_understands_a_new_engines_flags(assistant, monkeypatch):
+    monkeypatch.setitem(ENGINES, "acme", acme("acme"))
+    plain = record(steady({1: 50}), "acme", settings={"args": ["--plain"]})
+    baseline = await assistant.write_report(runs=[plain], format="json")
+
+    usual = record(steady({1: 99}), "acme")
+    compared = await assistant.compare_runs(runs=[usual], baseline=baseline.path)
+
+    (graphs,) = (each for each in compared.differences if each.name == "cuda_graphs")
+    assert list(graphs["values"].values()) == ["off", "default"]
 
 
 async def test_an_engine_in_config_toml_is_planned_like_its_kind_with_its_own_flags(

@@ -17,6 +17,7 @@ from inferlab.cli.commands import app
 from inferlab.cli.wording import COMMANDS
 from scripts import write_reference
 from tests.rig.assistant import ROOT, Assistant, eventually, stdio_server
+from tests.rig.recorded import record, steady
 
 pytestmark = pytest.mark.anyio
 
@@ -236,3 +237,13 @@ async def test_installed_elsewhere_it_runs_a_sweep_and_adds_only_its_own_modules
     assert (run.state, run.levels[0].output_tokens) == ("done", 16)
     (site,) = programs.parent.glob("lib/*/site-packages")
     assert {"tools", "server", "tests"} & {path.stem for path in site.iterdir()} == set()
+
+
+async def test_a_page_of_runs_with_long_names_stays_small_and_loses_none(assistant):
+    made = {record(steady({1: 100}), model=f"/{'deep/' * 80}m.gguf") for _ in range(20)}
+
+    first = await assistant.list_runs()
+    rest = await assistant.list_runs(offset=first.next_offset or 0)
+
+    assert len(json.dumps(first)) < 8000
+    assert sorted(row.run for row in first.runs + rest.runs) == sorted(made)

@@ -13,6 +13,7 @@ from mcp import Client
 
 from inferlab.agent import processes
 from inferlab.lab.lab import Lab
+from inferlab.lab.studies import control
 from inferlab.store.studies import StudyStore
 from tests.rig.assistant import ROOT, SHORT, Assistant, eventually, stdio_server
 from tests.rig.reports import Page
@@ -177,6 +178,27 @@ async def test_after_a_power_cut_the_same_call_resumes_it(assistant, study, stan
     assert slots_launched(stand_in).count(1) == 1 and done.audit.status == "clean"
     runs = [await assistant.get_run(run=run) for run in done.runs]
     assert [run.levels[0].output_tokens for run in runs] == [1000] * 3
+
+
+async def test_a_study_that_ends_just_as_it_is_asked_for_again_keeps_its_record(
+    assistant, study, home, monkeypatch
+):
+    arguments = study(slots=[1], sweep=ENDLESS, wait_s=0)
+    first = await assistant.run_study(**arguments)
+    await in_run(home, first.run, 1)
+    changing = Lab.changing
+
+    def once_it_has_ended(lab, name):
+        monkeypatch.setattr(Lab, "changing", changing)
+        while control.cancel(lab, first.run).state == "running":
+            pass
+        return changing(lab, name)
+
+    monkeypatch.setattr(Lab, "changing", once_it_has_ended)
+    second = await assistant.run_study(**arguments)
+
+    assert second.run != first.run
+    assert stored(home, first.run).conclusion.audit.status == "clean"
 
 
 async def test_a_study_waits_for_a_busy_host_and_for_another_study(assistant, study, paced):

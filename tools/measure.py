@@ -8,14 +8,11 @@ from inferlab.core.results import RunList, RunResult
 from inferlab.core.scale_out import ScaleOutTest
 from inferlab.core.study import StudyResult
 from inferlab.core.workload import CapacityWorkload, SweepWorkload
-from inferlab.lab import evals, history, measure, runs, scale_out
+from inferlab.lab import history, measure, runs, scale_out, scores
 
-from .arguments import (
-    DEFAULT_WAIT_S,
-    InstanceName,
-    WaitSeconds,
-)
+from .arguments import DEFAULT_WAIT_S, InstanceName, WaitSeconds
 from .toolset import Call, Toolset
+from .trim import paged
 
 tools = Toolset()
 
@@ -71,7 +68,7 @@ def get_run(
     if isinstance(result, StudyResult):
         return result
     if result.quality:
-        evals.page_misses(call.lab, result, offset, limit)
+        scores.page_misses(call.lab, result, offset, limit)
     page = result.levels[offset:][:limit]
     result.levels, result.levels_left_off = page, len(result.levels) - len(page)
     return result
@@ -90,4 +87,5 @@ def list_runs(
     offset: Annotated[int, Field(ge=0, description="The last page's next_offset.")] = 0,
 ) -> RunList:
     """Runs, newest first. They outlive their instances."""
-    return history.list_all(call.lab, limit, offset)
+    page = history.list_all(call.lab, limit, offset)
+    return paged(page, page.runs, offset)

@@ -7,9 +7,7 @@ from pydantic import Field
 from inferlab.core.offers import Offers, Quotas
 
 from .toolset import Call, Toolset
-from .trim import MOST_BYTES
-
-PAGE_BYTES = MOST_BYTES - 1000  # the rest is for what is billing
+from .trim import paged
 
 tools = Toolset()
 
@@ -43,10 +41,7 @@ def list_offers(
         only_fitting=only_fitting,
     )
     page.offers = page.offers[offset:]
-    while len(page.offers) > 1 and len(page.model_dump_json().encode()) > PAGE_BYTES:
-        page.offers.pop()
-        page.next_offset = offset + len(page.offers)
-    return page
+    return paged(page, page.offers, offset)
 
 
 @tools(read_only=True, open_world=True)

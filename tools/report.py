@@ -7,6 +7,7 @@ from pydantic import Field
 from inferlab.core.reports import MOST_RUNS, ChartName, Plot, Report, ReportFormat
 from inferlab.lab import reports
 
+from .resources import REPORTS
 from .toolset import Call, Toolset
 
 tools = Toolset()
@@ -38,4 +39,7 @@ def write_report(
     overwrite: Overwrite = False,
 ) -> Report:
     """Write one file to publish: the answer, set-up, results, limits and commands to repeat."""
-    return reports.write(call.lab, runs, format, path, overwrite, title)
+    report = reports.write(call.lab, runs, format, path, overwrite, title)
+    if name := reports.saved_as(call.lab, report.path):
+        report.resource = f"{REPORTS}/{name}"
+    return report

@@ -48,6 +48,7 @@ def run_study(
     variant, then report, tear down and audit. Preview first if it uses a cloud. Follow with
     get_run. Repeating the call resumes it while unfinished."""
     from inferlab.lab.studies import control
+    from inferlab.lab.studies.preview import preview as preview_of
 
     wait = call.wait(wait_s)
     given = {
@@ -61,5 +62,5 @@ def run_study(
     }
     inline = {key: value for key, value in given.items() if value is not None}
     if preview:
-        return control.preview(call.lab, file, inline)
+        return preview_of(call.lab, file, inline)
     return control.get(call.lab, wait, control.start(call.lab, file, inline))

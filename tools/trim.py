@@ -1,14 +1,18 @@
 """Keeps a result small enough for an assistant's context, and says what was left off."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 from inferlab.core.comparison import Comparison
-from inferlab.core.results import InstanceList, Level, Reply, Result, RunResult
+from inferlab.core.offers import Offers
+from inferlab.core.results import InstanceList, Level, Reply, Result, RunList, RunResult
 from inferlab.core.study import StudyResult
 
 from .trim_comparison import trim_comparison
 
+Page = TypeVar("Page", Offers, RunList)
+
 MOST_BYTES = 8000
+PAGE_BYTES = MOST_BYTES - 1000  # the rest is for what is billing
 _LEVEL_IDENTITY = {"rate", "input_tokens_asked", "platform_429", "doubts", "meets_targets"}
 _LEVEL_ESSENTIALS = _LEVEL_IDENTITY | {n for n, f in Level.model_fields.items() if f.is_required()}
 
@@ -34,6 +38,14 @@ def trimmed(result: Result) -> Result:
             result.instances.pop()
             result.left_off += 1
     return result
+
+
+def paged(page: Page, rows: list[Any], offset: int) -> Page:
+    """Ends a page early if its `rows`, which start at `offset`, are too long for a reply."""
+    while len(rows) > 1 and len(page.model_dump_json().encode()) > PAGE_BYTES:
+        rows.pop()
+        page.next_offset = offset + len(rows)
+    return page
 
 
 def _trim_run(result: RunResult) -> None:
@@ -63,11 +75,9 @@ def _trim_run(result: RunResult) -> None:
 
 def _trim_study(result: StudyResult) -> None:
     """A failure's cause goes last."""
-    result.left_off = {}
-    if not _fits(result):
-        for row in result.variants:
-            row.runs, row.doubts = [], []
-        result.left_off["runs_and_doubts_of_variants"] = len(result.variants)
+    result.left_off = {"runs_and_doubts_of_variants": len(result.variants)}
+    for row in result.variants:
+        row.runs, row.doubts = [], []
     result.variants.sort(key=lambda row: row.error is None and row.fits is not False)
     parts: dict[str, tuple[list[Any], int]] = {
         "findings": (result.findings, 2),

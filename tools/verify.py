@@ -5,9 +5,7 @@ from inferlab.core.results import Health, Reply
 from inferlab.core.workload import Question
 from inferlab.lab import chat, gpu_checks
 
-from .arguments import (
-    InstanceName,
-)
+from .arguments import InstanceName
 from .toolset import Call, Toolset
 
 tools = Toolset()

@@ -1,5 +1,7 @@
 """Models that can be planned with no network, from their published dimensions."""
 
+import difflib
+import re
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -11,6 +13,7 @@ from inferlab.core.shapes import ModelShape, Parts
 # Bits per weight in the layers, and in the head and embeddings. Q4_K_M mixes 4.5 and 6.56.
 GGUF_BITS = {"Q4_0": (4.5, 6.5625), "Q4_K_M": (4.82, 6.5625), "Q8_0": (8.5, 8.5), "F16": (16, 16)}
 MXFP4_BITS = 4.25
+LEAST_LIKENESS = 0.88  # of a misspelt name
 
 
 def _decoder(
@@ -164,6 +167,29 @@ def other_forms(name: str) -> list[ModelShape]:
 
 def catalog_names() -> list[str]:
     return [shape.name for forms in _catalog() for shape in forms]
+
+
+def did_you_mean(model: str) -> str:
+    """Words to go before a next step, or none. Other digits are another size, not a slip."""
+    if catalog_shape(model):
+        return ""
+    given, bare = _letters(model), not re.search("[/:]", model)
+    spellings = {
+        _letters(spelling): name
+        for name in catalog_names()
+        for spelling in (name, name.rpartition("/")[2] if bare else name)
+        if _digits(spelling) == _digits(given)
+    }
+    near = difflib.get_close_matches(given, spellings, n=1, cutoff=LEAST_LIKENESS)
+    return f"Did you mean {spellings[near[0]]!r}? " if near else ""
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name[:200].lower())
+
+
+def _digits(name: str) -> str:
+    return re.sub(r"\D", "", name)
 
 
 @cache

@@ -12,7 +12,8 @@ class Plan(Result, Sizing):
     gpu_count: int
     usd_per_hour: float | None
     install_minutes: float | None = optional()
-    worst_case_usd: float | None = optional(description="For the default lifetime.")
+    ttl_minutes: float | None = optional(description="The default lifetime, with the install.")
+    worst_case_usd: float | None = optional(description="For that lifetime.")
     warm_usd_per_month: float | None = optional(description="To keep one instance warm.")
     priced_at: str | None = optional()
     runtime: str

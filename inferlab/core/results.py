@@ -11,6 +11,12 @@ RunState = Literal["running", "done", "failed", "cancelled"]
 NODES_SHOWN = 8  # in a run's method; its trials have all
 
 
+def run_state(job_state: str | None) -> RunState:
+    """Of a run or a study, from its job's. One that vanished or never started has failed."""
+    states: dict[str, RunState] = {"running": "running", "done": "done", "stopped": "cancelled"}
+    return states.get(job_state or "", "failed")
+
+
 class Billing(Value):
     usd_per_hour: float
     at_most: bool = optional(False, "A service is counted at its maximum.")
@@ -218,6 +224,7 @@ class RunResult(Result, RunRow):
     scale_out: ScaleOut | None = optional()
     platform: Platform | None = optional()
     observed: Observed | None
+    cuda_graphs_off: bool = optional(False, "By the setting, or by the engine's own flag.")
     method: Method
     folder: str
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from inferlab.core.flags import Names
+from inferlab.core.flags import Names, given
 from inferlab.core.settings import Settings
 
 
@@ -22,7 +22,7 @@ class Overrides:
     pool_bytes: Names = ()  # this and the next are for each GPU
     offload_gib: Names = ()
     device: Names = ()  # any value but "auto" stops it from spilling, as gpus=1 then does
-    eager: Names = ()
+    eager: Names = ()  # turn CUDA graphs off. A variable may be NAME=VALUE
     drafter: Names = ()
     # These change the size or the place of the weights, in ways that are not worked out.
     requantising: Names = ()
@@ -46,6 +46,13 @@ class Traits:
     overrides: Overrides = field(default_factory=Overrides)
     # Adds the args and env that its command always has.
     in_effect: Callable[[Settings], Settings] = lambda settings: settings
+
+    def is_eager(self, settings: Settings) -> bool:
+        """Whether CUDA graphs are off, by the setting or in the engine's own words."""
+        full, names = self.in_effect(settings), self.overrides.eager
+        variables = {*full.env, *map("=".join, full.env.items())}
+        said = given(full.args, names) is not None or not variables.isdisjoint(names)
+        return said or settings.cuda_graphs is False
 
 
 class Plannable(Protocol):

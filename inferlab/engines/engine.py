@@ -71,6 +71,7 @@ Launching = Callable[[Weights, Settings, Site], Launch]
 @dataclass(frozen=True)
 class CondaPackage:
     name: str
+    cpu_build_lacks: tuple[str, ...] = ()  # vector instructions, on Linux at the pinned version
 
 
 @dataclass(frozen=True)

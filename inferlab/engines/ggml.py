@@ -9,6 +9,7 @@ from inferlab.engines import flags
 from inferlab.engines.engine import COMMON_SETTINGS, last, last_int
 
 SETTINGS = COMMON_SETTINGS | {"kv_dtype", "cuda_graphs"}
+NO_GRAPHS = "GGML_CUDA_DISABLE_GRAPHS"
 _NOT_INSTRUCTIONS = {"LLAMAFILE", "OPENMP", "REPACK", "ACCELERATE", "KLEIDIAI", "AARCH64_REPACK"}
 _GPU_DEVICE = r"(?m)(?:\s-\s+|using device |device=)(CUDA|ROCm|Vulkan|SYCL|Metal|MTL)\d*\b"
 
@@ -16,7 +17,7 @@ _GPU_DEVICE = r"(?m)(?:\s-\s+|using device |device=)(CUDA|ROCm|Vulkan|SYCL|Metal
 def environment(settings: Settings) -> dict[str, str]:
     env = flags.visible_gpus(settings)
     if settings.cuda_graphs is False:
-        env["GGML_CUDA_DISABLE_GRAPHS"] = "1"
+        env[NO_GRAPHS] = "1"
     return env
 
 

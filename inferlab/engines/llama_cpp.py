@@ -125,13 +125,14 @@ LLAMA_CPP = Engine(
         formats=("gguf",),
         honours=ggml.SETTINGS | {"api_key_env", "drafter"},
         launch=launch,
-        package=CondaPackage("llama.cpp"),
+        package=CondaPackage("llama.cpp", cpu_build_lacks=("AVX", "AVX2", "FMA", "F16C", "AVX512")),
         image=Image(image, "/app/llama-server", alone=alone),
     ),
     traits=Traits(
         cache="ggml",
         overrides=Overrides(
             slots=SLOTS,
+            eager=(ggml.NO_GRAPHS,),
             drafter=(*DRAFT_KIND, *DRAFT_MODEL),
             reshaping=("--override-tensor", "-ot", "--rpc"),
         ),

@@ -32,6 +32,7 @@ FLAGS = Overrides(
     dtype=("--dtype",),
     kv_dtype=("--pa-cache-type",),
     memory_fraction=("--pa-memory-fraction",),
+    eager=("MISTRALRS_CUDA_GRAPHS=0",),
     drafter=("--mtp-model", "--mtp"),
     requantising=("--quant", "--isq"),
 )

@@ -180,6 +180,7 @@ OLLAMA = Engine(
             slots=("OLLAMA_NUM_PARALLEL",),
             context=("OLLAMA_CONTEXT_LENGTH",),
             kv_dtype=("OLLAMA_KV_CACHE_TYPE",),
+            eager=(ggml.NO_GRAPHS,),
         ),
     ),
 )

@@ -29,6 +29,7 @@ FLAGS = Overrides(
     context=("--max-model-len",),
     dtype=("--dtype",),
     device=("--device",),
+    eager=("--no-cb-use-cuda-graph",),
     requantising=("--quantization",),
 )
 

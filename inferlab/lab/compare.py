@@ -15,7 +15,7 @@ from inferlab.analysis.levels import Sample
 from inferlab.core.comparison import DEFAULT_METRIC, METRICS, Comparison, Gate, Place, Subject
 from inferlab.core.errors import LabError, unknown
 from inferlab.core.nouns import Run
-from inferlab.lab import evals, result_files, runs
+from inferlab.lab import result_files, runs, scores
 from inferlab.lab.lab import Lab
 from inferlab.lab.studies.selection import select
 from inferlab.lab.waiting import Wait
@@ -115,7 +115,7 @@ def _subject(lab: Lab, run_id: str) -> Subject:
     result, run = runs.get(lab, Wait(0), run_id), lab.runs.get(run_id)
     subject = Subject("", run, result)
     if run.kind == "eval":
-        subject.marks = dict(evals.marks(lab, run))
+        subject.marks = dict(scores.marks(lab, run))
     elif run.kind != "imported":
         levels = {Place.of(level): level for level in result.levels}
         for load, trials in lab.runs.levels(run):

@@ -1,8 +1,11 @@
 """The checks that come before spending. `plan` reports them, and `checked` acts on them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
+from math import ceil
+from typing import Any
 
 from inferlab.analysis.sizing import size_deployment
+from inferlab.core.catalog import did_you_mean
 from inferlab.core.errors import LabError
 from inferlab.core.gpu_checks import ImageCheck
 from inferlab.core.gpus import GPU_NAMES, gpu_named
@@ -12,7 +15,7 @@ from inferlab.core.plan import Plan
 from inferlab.core.settings import Settings
 from inferlab.core.sizing import Sizing
 from inferlab.engines import ENGINES
-from inferlab.engines.engine import Engine
+from inferlab.engines.engine import CondaPackage, Engine
 from inferlab.engines.patches import Patch
 from inferlab.engines.patches.turing import TURING
 from inferlab.hosts.host import Host
@@ -26,8 +29,10 @@ from inferlab.lab.deployments import (
 from inferlab.lab.hardware import Hardware, hardware_findings, memory_in_use, named, on_host
 from inferlab.lab.images import image_arch_finding
 from inferlab.lab.lab import Lab
+from inferlab.lab.runtimes import version_of
 from inferlab.lab.shapes import shape_of
 
+MOST_RAM_GIB = 100_000
 REFUSING = ("does_not_fit", "needs_swap", "image_lacks_arch")
 WOULD_FAIL = {*REFUSING, "would_be_refused", "dtype_unsupported", "kv_dtype_unsupported"}
 WOULD_FAIL |= {"context_too_long", "gpu_too_old", "gpu_in_use"}
@@ -54,20 +59,41 @@ def plan(
             "A plan is for a named gpu, with host_ram_gib, or for a real host.",
             "Give gpu, or provider and host, and not both.",
         )
+    if host_ram_gib is not None and not 0 < host_ram_gib <= MOST_RAM_GIB:
+        raise LabError(
+            f"host_ram_gib must be above 0, and at most {MOST_RAM_GIB:,}.", "Give it in GiB."
+        )
     if (place := lab.provider_for(provider, host, order, usd_per_hour)) in lab.clouds:
         from inferlab.lab import cloud_plans  # which builds on this file
 
-        return cloud_plans.plan(lab, cloud_plans.Ask(place, order, engine, model, settings))
-    if gpu:
-        hardware = named(gpu, settings, host_ram_gib)
+        result = cloud_plans.plan(lab, cloud_plans.Ask(place, order, engine, model, settings))
+        result.ttl_minutes = (result.install_minutes or 0) + cloud_plans.WORKING_MINUTES
+        if result.worst_case_usd:
+            result.summary += (
+                f" Left to its default deadline, {result.ttl_minutes:g} minutes after it is "
+                f"created, it costs at most ${ceil(result.worst_case_usd * 100) / 100:,.2f}."
+            )
     else:
-        hardware = on_host(lab.machine(provider, host), known, settings)
-    sizing = size(lab, hardware, known, model, settings)
+        if gpu:
+            hardware = named(gpu, settings, host_ram_gib)
+        else:
+            hardware = on_host(lab.machine(provider, host), known, settings)
+        result = _plan_on(lab, hardware, known, model, settings)
+        result.usd_per_hour = usd_per_hour
+    if gpu and not gpu_named(gpu):
+        result.next_step = f"Plan on its host, or name one of: {', '.join(GPU_NAMES)}."
+    if result.weights_gib is None:
+        result.next_step = f"{did_you_mean(model)}{result.next_step}"
+    return result
+
+
+def _plan_on(lab: Lab, hardware: Hardware, engine: Engine, model: str, settings: Settings) -> Plan:
+    sizing = size(lab, hardware, engine, model, settings)
     capability = hardware.gpu.capability if hardware.gpu else None
     patch = patch_for(sizing)
     launch = planned_launch(
         lab,
-        engine,
+        engine.name,
         model,
         settings,
         gpu_count=hardware.present,
@@ -76,19 +102,19 @@ def plan(
     )
     if hardware.host:  # only it knows whether Docker or a binary is there
         try:
-            exact = compile_deployment(lab, hardware.host, "plan", engine, model, settings, patch)
+            exact = compile_deployment(
+                lab, hardware.host, "plan", engine.name, model, settings, patch
+            )
         except LabError as error:
             sizing.findings.append(_refusal(error))
         else:
             command, runtime = exact.deployment.command, exact.deployment.runtime
             launch = Planned(command or "", exact.image, runtime.kind if runtime else "")
+            if launch.runtime == "environment" and hardware.gpu is None:
+                sizing.findings += _slow_build(engine, settings, exact.deployment.host or {})
     image_check = check_image(lab, hardware, launch.image, sizing)
     sizing.findings += memory_in_use(hardware)
-    result = report(sizing, hardware, launch, image_check)
-    result.usd_per_hour = usd_per_hour
-    if gpu and not gpu_named(gpu):
-        result.next_step = f"Plan on its host, or name one of: {', '.join(GPU_NAMES)}."
-    return result
+    return report(sizing, hardware, launch, image_check)
 
 
 def report(
@@ -183,6 +209,25 @@ def check_image(
     check = image_arch_finding(image, hardware.architecture, hardware.gpu.capability, lab.cache)
     sizing.findings, check.findings = [*check.findings, *sizing.findings], []
     return check
+
+
+def _slow_build(engine: Engine, settings: Settings, host: Mapping[str, Any]) -> Iterator[Finding]:
+    """Only of the one build that was seen. Any other is judged by its log, once it has started."""
+    launcher = engine.launcher
+    if not (launcher and isinstance(launcher.package, CondaPackage)):
+        return
+    seen = host["system"] == "linux" and version_of(launcher, settings) == launcher.version
+    lacks = launcher.package.cpu_build_lacks if seen else ()
+    if missing := [name for name in host["vector_instructions"] if name in lacks]:
+        yield Finding(
+            code="slow_build",
+            summary=f"inferlab would install conda-forge's build of {engine.name}, which does not "
+            f"use this CPU's {', '.join(missing)}. It is slower than the engine can be, so do not "
+            "rank engines by it.",
+            evidence={"missing": missing},
+            next_step="Put a build made for this CPU, such as the engine's own release, on PATH; "
+            "or name one with the binary setting.",
+        )
 
 
 def _refusal(error: LabError) -> Finding:

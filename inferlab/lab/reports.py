@@ -31,7 +31,6 @@ SUFFIXES: dict[ReportFormat, str] = {
     "json": ".json",
 }
 _FORMATS = {suffix: name for name, suffix in SUFFIXES.items()}
-URI = "inferlab://reports"
 SUMMARY_BYTES = 2500
 _NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 _NEEDS: dict[ChartName | None, str] = {
@@ -76,13 +75,11 @@ def write(
     )
     text = import_module(f"inferlab.report.as_{format}").render(material)  # HTML loads matplotlib
     report_files.save(target, text.encode(errors="replace"), overwrite)
-    in_home = target.parent == _folder(lab) and target.name in saved(lab)
     unfinished = any(subject.result.state == "running" for subject in subjects)
     return Report(
         path=str(target),
         format=format,
         summary=_brief(" ".join([answer.summary(material), *apart])),
-        resource=f"{URI}/{target.name}" if in_home else None,
         next_step="A run goes on. Wait with get_run, then write again." if unfinished else None,
     )
 
@@ -133,6 +130,12 @@ def saved(lab: Lab) -> list[str]:
     files = [path for path in _folder(lab).glob("*") if _NAME.fullmatch(path.name)]
     files = [path for path in files if path.suffix in (*SUFFIXES.values(), ".png")]
     return [path.name for path in sorted(files, key=lambda path: -path.lstat().st_mtime)]
+
+
+def saved_as(lab: Lab, path: str) -> str | None:
+    """The name that `read` knows a file by, if it is in the home."""
+    file = Path(path)
+    return file.name if file.parent == _folder(lab) and file.name in saved(lab) else None
 
 
 def read(lab: Lab, name: str) -> bytes:

@@ -10,10 +10,10 @@ from inferlab.analysis.levels import MS
 from inferlab.analysis.stats import tidy
 from inferlab.analysis.summary import summarise_run
 from inferlab.core.nouns import Finding, Observed, Run, as_time, one_of_each
-from inferlab.core.results import NODES_SHOWN, Method, RunResult, RunRow, RunState
+from inferlab.core.results import NODES_SHOWN, Method, RunResult, RunRow, run_state
 from inferlab.core.workload import CapacityWorkload, SweepWorkload
 from inferlab.hosts.host import UnreachableError
-from inferlab.lab import evals, platform_records, scale_out, snapshots
+from inferlab.lab import platform_records, scale_out, scores, snapshots
 from inferlab.lab.jobs import JobView, host_unreachable, teardown_hint
 from inferlab.lab.lab import Lab
 from inferlab.lab.waiting import Wait, describe
@@ -66,11 +66,10 @@ def _status(lab: Lab, run: Run, save: bool = False) -> tuple[Status | None, list
 
 
 def _row(run: Run, status: Status | None) -> RunRow:
-    states: dict[str, RunState] = {"running": "running", "done": "done", "stopped": "cancelled"}
     starting = status is None and time.time() < run.created_at + snapshots.START_GRACE_S
     return RunRow(
         run=run.id,
-        state="running" if starting else states.get(status.state if status else "", "failed"),
+        state="running" if starting else run_state(status.state if status else None),
         kind=run.kind,
         instance=run.instance.name,
         engine=run.deployment.engine,
@@ -83,10 +82,19 @@ def _result(lab: Lab, run: Run) -> RunResult:
     status, unreachable = _status(lab, run, save=True)
     row = _row(run, status)
     if run.kind == "eval":
-        scored = evals.result(lab, run, row, status, unreachable)
+        result = scores.result(lab, run, row, status, unreachable)
         if status and status.state == "failed":
-            _explain_failure(lab, run, status, scored)
-        return scored
+            _explain_failure(lab, run, status, result)
+    else:
+        result = _under_load(lab, run, row, status, unreachable)
+    if settings := run.deployment.settings:
+        result.cuda_graphs_off = snapshots.engine_of(lab, run.deployment).traits.is_eager(settings)
+    return result
+
+
+def _under_load(
+    lab: Lab, run: Run, row: RunRow, status: Status | None, unreachable: list[Finding]
+) -> RunResult:
     running = row.state == "running"
     unrestored = [] if running or run.kind != "scale_out" else scale_out.Driver(lab, run).settle()
     reading = platform_records.read(lab, run, status, running)

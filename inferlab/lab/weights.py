@@ -1,11 +1,14 @@
 """From a model's name to its weights, and the steps that bring them to a host."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote
 
 from inferlab.agent.commands import FindFile
 from inferlab.agent.jobs import AnyStep, Fetch, WriteGguf
+from inferlab.core.catalog import did_you_mean
 from inferlab.core.errors import LabError, unknown
 from inferlab.core.model_names import MODEL_CHOICES, HubModel, ModelFile, OllamaTag, parse_model
 from inferlab.core.nouns import Weights
@@ -53,12 +56,13 @@ def resolve_weights(
                 )
             return _on_disk(path, formats, host), []
         case HubModel() as name:
-            return _hub_model(
-                name, formats, list_repository(name.repository, cache), host_cache, draft
-            )
+            with _suggesting(model):
+                listing = list_repository(name.repository, cache)
+            return _hub_model(name, formats, listing, host_cache, draft)
         case OllamaTag() as tag:
             weights = planned_weights(model, formats, host_cache)
-            return weights.model_copy(update={"size_bytes": ollama_size(tag, cache)}), []
+            with _suggesting(model):
+                return weights.model_copy(update={"size_bytes": ollama_size(tag, cache)}), []
         case None:
             return planned_weights(model, formats, host_cache), []
 
@@ -72,7 +76,7 @@ def planned_weights(model: str, formats: tuple[str, ...], cache: PurePosixPath) 
             if "ollama" not in formats:
                 raise LabError(
                     f"The model {model!r} reads as an Ollama tag, which only ollama can run.",
-                    MODEL_CHOICES,
+                    did_you_mean(model) + MODEL_CHOICES,
                 )
             return Weights(name=str(tag), format="ollama")
         case ModelFile(given):
@@ -94,6 +98,14 @@ def planned_weights(model: str, formats: tuple[str, ...], cache: PurePosixPath) 
             stem = "-".join(filter(None, [repository.partition("/")[2], quantisation]))
             name = ":".join(filter(None, [repository, quantisation]))
             return Weights(name=name, format=kind, path=f"{path}/{stem}.{kind}")
+
+
+@contextmanager
+def _suggesting(model: str) -> Iterator[None]:
+    try:
+        yield
+    except LabError as error:
+        raise LabError(error.cause, did_you_mean(model) + error.next_step) from error
 
 
 def _require(kind: str, formats: tuple[str, ...], model: str) -> None:

@@ -1,5 +1,6 @@
 """Where a suite's questions come from: a pinned download, the user's copy, or the user's file."""
 
+import difflib
 import hashlib
 import os
 from collections.abc import Iterator
@@ -62,6 +63,7 @@ SUITES = {
         ),
     ],
 }
+QUESTION_COUNTS = {"gsm8k": 1319, "bfcl": 400}  # in the pinned files
 
 
 @dataclass(frozen=True)
@@ -71,17 +73,30 @@ class Suite:
     sha256: dict[str, str]  # by file
 
 
+def published_count(suite: str) -> int | None:
+    return QUESTION_COUNTS.get(_plain(suite))
+
+
 def load(suite: str, data_dir: str | None, cache: Path) -> Suite:
     """`suite` is a published suite's name, or the path of the user's own file."""
     folder = _path(data_dir) if data_dir else None
-    if (files := SUITES.get(name := suite.strip().lower())) is None:
+    if (files := SUITES.get(name := _plain(suite))) is None:
         path = (folder or Path()) / _path(suite)
+        if not path.suffix and (near := difflib.get_close_matches(name, SUITES, n=1)):
+            raise LabError(
+                f"Unknown suite {suite[:100]!r}.",
+                f"Did you mean {near[0]!r}? A suite is {', '.join(SUITES)}, or a file of yours.",
+            )
         questions = with_ids(read_questions(path))
         return Suite(path.name, questions, {path.name: _sha256(path.read_bytes())})
     paths = [_find(file, folder, name) if folder else _download(file, cache) for file in files]
     questions = with_ids(_bfcl_questions(*paths) if name == "bfcl" else read_questions(*paths))
     hashes = {file.name: _version(file, path) for file, path in zip(files, paths, strict=True)}
     return Suite(name, questions, hashes)
+
+
+def _plain(suite: str) -> str:
+    return suite.strip().lower()
 
 
 def _version(file: Published, path: Path) -> str:

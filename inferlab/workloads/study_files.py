@@ -184,6 +184,7 @@ class _Reader:
                 variants.append(self._variant(key, name, row, chosen, places))
                 for alias in {name, row.name or chosen["engine"]}:
                     self._named.setdefault(alias, []).append(name)
+        _refuse_namesakes("variants", [each.name for each in variants])
         return variants
 
     def _variant(

@@ -21,7 +21,6 @@ Facts = dict[str, str | None]
 DEFAULT = "default"
 BESIDE = "beside the engine"
 LONGEST_PROMPT = 48
-_NO_GRAPHS = {"--enforce-eager", "--disable-cuda-graph", "--disable-decode-cuda-graph"}
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _SERVICE_SHAPE = re.compile(r"(?P<gpu>.+)-(?P<cores>\d+)cpu-(?P<memory_gib>\d+)gb")
 # Our words for the settings that SGLang's result files describe.
@@ -93,7 +92,7 @@ def _setup(subject: Subject) -> dict[str, object]:
         "drafter": of_weights.drafter(subject),
         "context": seen.context or asked.get("context"),
         "kv_dtype": seen.kv_dtype or asked.get("kv_dtype") or ours,
-        "cuda_graphs": _cuda_graphs(deployment),
+        "cuda_graphs": _cuda_graphs(subject),
         **_machine(run),
         "version": seen.version or asked.get("version"),
         "backend": seen.backend,
@@ -138,10 +137,10 @@ def _build(deployment: Deployment) -> dict[str, object]:
     }
 
 
-def _cuda_graphs(deployment: Deployment) -> bool | str | None:
-    if (settings := deployment.settings) is None:
+def _cuda_graphs(subject: Subject) -> bool | str | None:
+    if (settings := subject.run.deployment.settings) is None:
         return None
-    if _NO_GRAPHS.intersection(settings.args) or "GGML_CUDA_DISABLE_GRAPHS" in settings.env:
+    if subject.result.cuda_graphs_off:
         return False
     return DEFAULT if settings.cuda_graphs is None else settings.cuda_graphs
 

@@ -5,17 +5,9 @@ from typing import Annotated
 
 from typer import Option
 
-from inferlab.cli.options import (
-    Pool,
-    Runs,
-)
+from inferlab.cli.options import Pool, Runs
 from inferlab.cli.runner import command
-from inferlab.core.comparison import (
-    DEFAULT_METRIC,
-    METRICS,
-    Comparison,
-    Gate,
-)
+from inferlab.core.comparison import DEFAULT_METRIC, METRICS, Comparison, Gate
 from inferlab.core.errors import LabError
 from inferlab.core.results import Result
 from inferlab.lab.lab import Lab

@@ -4,9 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from inferlab.cli.options import (
-    Price,
-)
+from inferlab.cli.options import Price
 from inferlab.cli.runner import command
 from inferlab.core.results import Result
 from inferlab.lab import imports

@@ -31,7 +31,7 @@ def plan(
     model: Annotated[str, MODEL] = STARTER_MODEL,
     provider: Provider = None,
     gpu: Annotated[str | None, Option(help="Such as T4. Default: the host's own.")] = None,
-    host_ram_gib: Annotated[float | None, Option(min=0, help="Goes with --gpu.")] = None,
+    host_ram_gib: Annotated[float | None, Option(help="Goes with --gpu.")] = None,
     host: SshHost = None,
     slots: Slots = None,
     context: Context = None,

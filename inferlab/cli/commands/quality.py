@@ -4,15 +4,11 @@ from typing import Annotated
 
 from typer import Option
 
-from inferlab.cli.options import (
-    Detach,
-    Name,
-    RunId,
-)
+from inferlab.cli.options import Detach, Name, RunId
 from inferlab.cli.runner import command, follow, waiting
 from inferlab.core.quality import EvalRequest
 from inferlab.core.results import Result
-from inferlab.lab import evals, runs
+from inferlab.lab import evals, runs, scores
 from inferlab.lab.lab import Lab
 
 
@@ -33,5 +29,5 @@ def misses(
     """Show the questions that an eval got wrong, cut off or failed on."""
     with waiting(detach=True) as wait:
         result = runs.get(lab, wait, run)
-    evals.list_misses(lab, result, offset, limit, full)
+    scores.list_misses(lab, result, offset, limit, full)
     return result

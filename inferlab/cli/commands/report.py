@@ -4,10 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from inferlab.cli.options import (
-    Pool,
-    Runs,
-)
+from inferlab.cli.options import Pool, Runs
 from inferlab.cli.runner import command
 from inferlab.core.reports import ChartName, ReportFormat
 from inferlab.core.results import Result

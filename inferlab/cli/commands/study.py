@@ -4,9 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from inferlab.cli.options import (
-    Detach,
-)
+from inferlab.cli.options import Detach
 from inferlab.cli.runner import command, follow
 from inferlab.core.results import Result
 from inferlab.lab.lab import Lab
@@ -30,5 +28,6 @@ def study(
     """Deploy, verify and measure each variant, then report, tear down and audit. The same command
     resumes a study that was killed. Ctrl-C cancels, and tears down."""
     from inferlab.lab.studies import control
+    from inferlab.lab.studies.preview import preview as preview_of
 
-    return control.preview(lab, file) if preview else follow(lab, control.start(lab, file), detach)
+    return preview_of(lab, file) if preview else follow(lab, control.start(lab, file), detach)

@@ -10,7 +10,8 @@ from inferlab.core.errors import LabError
 from inferlab.lab import worker
 from inferlab.lab.lab import Lab
 from inferlab.lab.studies.conclusion import conclude
-from inferlab.lab.studies.visit import Halt, Visit
+from inferlab.lab.studies.tenancy import Halt
+from inferlab.lab.studies.visit import Visit
 from inferlab.store.studies import StudyStore
 
 CHECK_EVERY_S = 2.0
@@ -43,7 +44,7 @@ class Conductor:
             failure = explain(error, self._folder)
             ending = Status("failed", cause=failure.cause, next_step=failure.next_step)
         for visit in visits:  # before anything is written, which a full disk would refuse
-            visit.close()
+            visit.tenancy.close()
         for step in self.record.steps:
             step.state = "cancelled" if step.state in ("pending", "running") else step.state
         self.save()

@@ -1,261 +1,59 @@
-"""What a study would take in time and money. Every check that can come before it starts is here."""
+"""Tells what a study would take, and whether it could be paid for. Starts nothing."""
 
-from dataclasses import dataclass, replace
-from math import ceil, log2, sqrt
+from collections.abc import Iterator
+from typing import Any
 
-from inferlab.agent.jobs import ClosedLoop, Search
-from inferlab.core.errors import LabError, unknown
-from inferlab.core.gpus import GPU_NAMES, gpu_named
-from inferlab.core.nouns import Finding, one_of_each
-from inferlab.core.offers import MachineType
-from inferlab.core.orders import UNKNOWN_WEIGHTS_GB, Needs
-from inferlab.core.quality import EvalRequest
-from inferlab.core.scale_out import ScaleOutTest
-from inferlab.core.sizing import Sizing
-from inferlab.core.study import Booking, Measurement, Place, Study, Variant, VariantRow
-from inferlab.core.workload import CapacityWorkload, SweepWorkload
-from inferlab.hosts.host import UnreachableError
-from inferlab.lab import cloud_plans, plans
-from inferlab.lab.deployments import planned_launch
-from inferlab.lab.jobs import host_unreachable
+from inferlab.core.catalog import did_you_mean
+from inferlab.core.errors import LabError
+from inferlab.core.nouns import Finding
+from inferlab.core.study import Booking, Study, StudyResult
+from inferlab.lab import budget
 from inferlab.lab.lab import Lab
-from inferlab.quality import suites
-from inferlab.workloads.plans import LoadPlan, check_context, plan_load
-from inferlab.workloads.study_files import at_key
-
-PUBLISHED_QUESTIONS = {"gsm8k": 1319, "bfcl": 400}  # so that a preview downloads nothing
-UNKNOWN_TOK_S = 25.0
-PREFILL_SPEEDUP = 10
-ANSWER_TOKENS, THINKING_TOKENS = 250, 1500
-START_MINUTES = 0.5  # on a host of the user's, before the weights
-GIB_PER_MINUTE = 4.0
-MEASURING_MARGIN = 2.0  # on a machine's lifetime. Install times already err on the long side.
-SPARE_MINUTES = 10.0
+from inferlab.lab.studies.estimates import estimate
+from inferlab.lab.studies.results import totals, worst_case_usd
+from inferlab.workloads import study_files
 
 
-@dataclass(frozen=True)
-class Preview:
-    variants: list[VariantRow]
-    bookings: list[Booking]
-    findings: list[Finding]
-
-
-@dataclass(frozen=True)
-class _Sized:
-    sizing: Sizing
-    obstacles: list[Finding]
-    install_minutes: float
-    needs: Needs | None = None
-
-
-def preview(lab: Lab, study: Study, *, to_start: bool = False) -> Preview:
-    """With `to_start`, the clouds are asked for today's terms, and an eval's data is fetched."""
-    estimator = _Estimator(lab, study, to_start)
-    bookings = [estimator.book(place) for place in study.places]
-    rows = [estimator.rows[variant.name] for variant in study.variants]
-    return Preview(rows, bookings, one_of_each(estimator.findings))
-
-
-class _Estimator:
-    def __init__(self, lab: Lab, study: Study, to_start: bool) -> None:
-        self._lab, self._study, self._to_start = lab, study, to_start
-        self.rows: dict[str, VariantRow] = {}
-        self.findings: list[Finding] = []
-        self._plans: dict[str, LoadPlan] = {}
-        self._questions: dict[str, int] = {}
-        for each in study.measurements:
-            with at_key(each.key):
-                self._read(each)
-
-    def book(self, place: Place) -> Booking:
-        lab, key = self._lab, f"place {place.name!r}"
-        with at_key(key):
-            provider = lab.provider_for(place.provider, place.host, place.order, place.usd_per_hour)
-            kind = self._machine_type(place, provider)
-        needs, installing, measuring, longest_start = [], 0.0, 0.0, 0.0
-        for variant in self._study.at(place):
-            with at_key(f"{variant.key} ({variant.name})"):
-                sized = self._size(place, provider, kind, variant)
-                minutes = self._minutes(place, variant, sized)
-            installing, measuring = installing + minutes[0], measuring + minutes[1]
-            needs.append((variant.model, sized.needs or Needs(None, False, False)))
-            longest_start = max(longest_start, sized.install_minutes)
-            self._add_row(variant, sized, sum(minutes))
-        booking = Booking(place=place.name, provider=provider, minutes=ceil(installing + measuring))
-        booking.usd_per_hour = place.usd_per_hour
-        if kind:
-            enough = ceil(installing + MEASURING_MARGIN * measuring + SPARE_MINUTES)
-            booking.ttl_minutes = place.ttl_minutes or enough
-            with at_key(key):
-                self._price(booking, place, kind, _together(needs), longest_start)
-        if booking.usd_per_hour:
-            booking.expected_usd = round(booking.usd_per_hour * booking.minutes / 60, 2)
-        return booking
-
-    def _read(self, measurement: Measurement) -> None:
-        match request := measurement.request:
-            case SweepWorkload() | CapacityWorkload():
-                self._plans[measurement.name] = plan_load(request)
-                if request.ray_address:
-                    self._lab.config.check_ray_address(request.ray_address)
-            case EvalRequest():
-                count = PUBLISHED_QUESTIONS.get(request.suite.strip().lower())
-                if count is None or request.data_dir or self._to_start:
-                    loaded = suites.load(request.suite, request.data_dir, self._lab.cache)
-                    count = len(loaded.questions)
-                self._questions[measurement.name] = min(count, request.limit or count)
-
-    def _machine_type(self, place: Place, provider: str) -> MachineType | None:
-        if (cloud := self._lab.clouds.get(provider)) is None:
-            if place.ttl_minutes:
-                raise LabError(
-                    "ttl_minutes is for clouds. Here an engine lives while the study needs it.",
-                    "Leave it out.",
-                )
-            if place.gpu and not gpu_named(place.gpu):
-                refusal = unknown("gpu", place.gpu, GPU_NAMES)
-                raise LabError(refusal.cause, f"{refusal.next_step} Leave it out to ask the host.")
-            return None
-        if place.gpu or place.host_ram_gib:
-            raise LabError("instance_type already says what the machine has.", "Leave gpu out.")
-        find = cloud.machine_type if self._to_start else cloud.machine_type_to_plan
-        kind = find(cloud_plans.type_in(place.order), place.region)
-        self.findings += cloud_plans.price_findings(kind)
-        return kind
-
-    def _size(
-        self, place: Place, provider: str, kind: MachineType | None, variant: Variant
-    ) -> _Sized:
-        engine, model, settings = variant.engine, variant.model, variant.settings
-        if kind:
-            ask = cloud_plans.Ask(provider, place.order, engine, model, settings)
-            found = cloud_plans.outline(self._lab, ask, kind)
-            obstacles = plans.obstacles(found.sizing, found.cured)
-            return _Sized(found.sizing, obstacles, found.install_minutes, found.needs)
-        try:
-            sizing: Sizing = plans.plan(
-                self._lab,
-                engine=engine,
-                model=model,
-                settings=settings,
-                gpu=place.gpu,
-                host_ram_gib=place.host_ram_gib,
-                host=None if place.gpu else place.host,
-            )
-        except UnreachableError as error:
-            planned_launch(self._lab, engine, model, settings, gpu_count=settings.gpus or 1)
-            self.findings.append(host_unreachable(error))
-            sizing = Sizing()
-        minutes = START_MINUTES + (sizing.weights_gib or 0) / GIB_PER_MINUTE
-        return _Sized(sizing, plans.obstacles(sizing), minutes)
-
-    def _minutes(self, place: Place, variant: Variant, sized: _Sized) -> tuple[float, float]:
-        """Installing, and measuring."""
-        steps = [step for step in self._study.steps(place) if step.variant == variant.name]
-        by_name = {each.name: each for each in self._study.measurements}
-        seconds = sum(self._seconds(by_name[s.measurement], place, variant, sized) for s in steps)
-        restarts = steps[-1].round - 1 if self._study.at(place)[1:] else 0
-        once = sized.needs.build_minutes if sized.needs else 0
-        return sized.install_minutes + restarts * (sized.install_minutes - once), seconds / 60
-
-    def _seconds(self, each: Measurement, place: Place, variant: Variant, sized: _Sized) -> float:
-        slots, tok_s = variant.settings.slots, sized.sizing.user_tok_s_low or UNKNOWN_TOK_S
-
-        def round_s(users: int, tokens: float) -> float:
-            """For every user to get one reply. Sharing a batch slows each by about its root."""
-            return max(1, users / slots) * sqrt(min(users, slots)) * tokens / tok_s
-
-        match request := each.request:
-            case EvalRequest():
-                tokens = THINKING_TOKENS if request.thinking else ANSWER_TOKENS
-                return round_s(
-                    self._questions[each.name], min(tokens, request.output_tokens or tokens)
-                )
-            case ScaleOutTest():
-                if self._lab.autoscalers.get(place.provider or "") is None:
-                    raise LabError(
-                        f"{each.key} needs a service that scales, and this is not one.",
-                        "Name the variants on Cloud Run in its only.",
-                    )
-                request.check(place.min_instances, place.max_instances)
-                start_s = sized.install_minutes * 60  # each change of the maximum is a new start
-                return len(request.users or "12") * (request.seconds or start_s) + 2 * start_s
-        assert isinstance(request, SweepWorkload | CapacityWorkload)
-        plan = self._plans[each.name]
-        with at_key(each.key):
-            check_context(plan, request.output_tokens, variant.settings.context)
-        if isinstance(plan.plan, Search):  # which doubles, halves the gap, and confirms
-            loads = plan.plan.loads
-            loads = [loads[min(slots, len(loads)) - 1]] * ceil(2 * log2(len(loads)) + 2)
-        else:
-            loads = plan.plan.loads * plan.plan.repeats
-        turns = plan.protocol.requests_per_user if isinstance(plan.protocol, ClosedLoop) else None
-        least_s = plan.least_seconds * (len(loads) if isinstance(plan.plan, Search) else 1)
-        return least_s + (turns or 1) * sum(
-            round_s(
-                x.users or slots, request.output_tokens + (x.input_tokens or 0) / PREFILL_SPEEDUP
-            )
-            for x in loads
-        )
-
-    def _add_row(self, variant: Variant, sized: _Sized, minutes: float) -> None:
-        self.rows[variant.name] = VariantRow(
-            variant=variant.name,
-            state="pending",
-            fits=sized.sizing.fits,
-            minutes=round(minutes, 1),
-            doubts=[finding.code for finding in sized.sizing.findings],
-        )
-        for finding in sized.obstacles:
-            about = {"summary": f"{variant.name} would not start. {finding.summary}"}
-            self.findings.append(finding.model_copy(update=about))
-
-    def _price(
-        self, booking: Booking, place: Place, kind: MachineType, needs: Needs, start_minutes: float
-    ) -> None:
-        cloud, order = self._lab.cloud(booking.provider), place.order
-        booking.order = order.model_dump(exclude_defaults=True)
-        if self._to_start:
-            quote = cloud.quote(order, kind, needs)
-            prices: tuple[float, float] | None = quote.usd_per_hour, quote.most_usd_per_hour
-            booking.account = quote.account
-            if "disk_gb" in cloud.order_fields:  # the first variant alone would get a smaller one
-                booking.order["disk_gb"] = quote.terms["disk_gb"]
-        elif (prices := cloud.prices(order, kind, needs)) is None:
-            raise LabError(
-                f"The price of {kind.name} is unknown, so no budget can cover it.",
-                "See list_offers.",
-            )
-        ttl_minutes = booking.ttl_minutes
-        assert prices and ttl_minutes
-        steps = self._study.steps(place)
-        requests = {each.name: each.request for each in self._study.measurements}
-        tests = [x for step in steps if isinstance(x := requests[step.measurement], ScaleOutTest)]
-        copies = max([order.max_instances, *(test.max_instances for test in tests)])
-        most = booking.most_usd_per_hour = prices[1] / order.max_instances * copies
-        booking.usd_per_hour = round(prices[0], 4)
-        rollouts = len({(step.variant, step.round) for step in steps}) - 1 + len(tests)
-        each_usd = cloud_plans.rollout_usd(cloud, prices[0], start_minutes, order.max_instances)
-        booking.rollouts_usd = round(rollouts * each_usd, 4)
-        worst_usd = cloud_plans.worst_case_usd(cloud, most, ttl_minutes * 60) + booking.rollouts_usd
-        booking.worst_case_usd = ceil(worst_usd * 100 + 0.1) / 100
-        if ttl_minutes < booking.minutes:
-            self.findings.append(
-                Finding(
-                    code="deadline_too_soon",
-                    summary=f"{place.name} needs about {booking.minutes:g} minutes, and its "
-                    f"ttl_minutes is {ttl_minutes:g}. What is left then will fail.",
-                    evidence={"minutes": booking.minutes, "ttl_minutes": ttl_minutes},
-                    next_step="Raise it, or leave it out. Ending early costs only what was used.",
-                )
-            )
-
-
-def _together(by_model: list[tuple[str, Needs]]) -> Needs:
-    """Of one machine that holds them all."""
-    all_needs, sizes = [needs for _, needs in by_model], dict(by_model).values()
-    return replace(
-        max(all_needs, key=lambda needs: (needs.build_minutes, needs.heavy)),
-        weights_gb=sum(each.weights_gb or UNKNOWN_WEIGHTS_GB for each in sizes),
-        swap_gib=sum({needs.swap_gib for needs in all_needs}),
+def preview(lab: Lab, file: str | None, inline: dict[str, Any] | None = None) -> StudyResult:
+    study = study_files.read(file, inline)
+    found = estimate(lab, study)
+    result = StudyResult(
+        run=None,
+        state="preview",
+        runs=[],
+        variants=found.variants,
+        findings=found.findings,
+        **totals(study, found.bookings),
     )
+    then = "Leave preview out to run it."
+    if result.worst_case_usd:
+        result.findings[:0] = _money_obstacles(lab, study, found.bookings)
+        then = (
+            "To run, it needs a budget for its worst case, and each cloud's set-up, sign-in and "
+            "quota, which check_quotas tests. Then leave preview out."
+        )
+    hint = next(filter(None, map(did_you_mean, found.unsized)), "")
+    result.next_step = f"{hint}These are estimates, and nothing was started. {then}"
+    return result
+
+
+def check_cap(study: Study, bookings: list[Booking]) -> None:
+    if study.max_usd is not None and (usd := worst_case_usd(bookings)) > study.max_usd:
+        raise LabError(
+            f"The study could cost ${usd:,.2f}, and its max_usd is ${study.max_usd:,.2f}.",
+            "Measure less, shorten a place's ttl_minutes, or raise max_usd.",
+        )
+
+
+def _money_obstacles(lab: Lab, study: Study, bookings: list[Booking]) -> Iterator[Finding]:
+    usd = worst_case_usd(bookings)
+    try:
+        check_cap(study, bookings)
+        budget.check(lab, usd)
+    except LabError as error:
+        yield Finding(
+            code="over_budget",
+            summary=f"It would be refused now. {error.cause}",
+            evidence={"worst_case_usd": usd},
+            next_step=error.next_step,
+        )

@@ -1,0 +1,124 @@
+"""A study's record, as its result."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from inferlab.agent.folder import Status
+from inferlab.core.nouns import Finding, Instance, as_time
+from inferlab.core.results import RunRow, run_state
+from inferlab.core.study import (
+    WHERE_FIGURES_ARE,
+    Booking,
+    Step,
+    Study,
+    StudyRecord,
+    StudyResult,
+    VariantRow,
+)
+from inferlab.lab.lab import Lab
+from inferlab.lab.waiting import describe
+
+
+def result_of(lab: Lab, record: StudyRecord, status: Status) -> StudyResult:
+    conclusion = record.conclusion
+    names = [record.instance_name(booking.place) for booking in record.bookings]
+    used = [each for name in names for each in lab.ledger.all_named(name)]
+    result = StudyResult(
+        run=record.id,
+        state=run_state(status.state),
+        runs=record.runs,
+        variants=[_variant_row(record, variant.name) for variant in record.study.variants],
+        cost_usd=round(sum(each.cost_usd or 0 for each in used), 4) or None,
+        cost_at_most=any(each.cost_at_most for each in used),
+        **totals(record.study, record.bookings),
+    )
+    if failed := [row for row in result.variants if row.error]:
+        result.findings.append(_variants_failed(failed))
+    if conclusion:
+        for each in conclusion.comparisons:  # stored relative to the home, which may move
+            each.report = str(lab.home / each.report)
+        result.comparisons, result.audit = conclusion.comparisons, conclusion.audit
+        result.report = next((each.report for each in conclusion.comparisons), None)
+        result.findings += conclusion.findings
+    if status.state == "running":
+        result.progress = describe(status)[0]
+        result.next_step = "The study goes on by itself. Wait for it with get_run."
+    elif status.state == "lost":
+        result.error = "The study was interrupted, and its money is still reserved."
+        result.next_step = "The same run_study call resumes it. cancel_run ends it."
+    else:
+        result.error = status.cause if status.state == "failed" else None
+        why = f"Stopped because {status.cause}." if status.state == "stopped" else status.next_step
+        result.next_step = " ".join(
+            filter(None, [why, *_at_the_end(result, live_instances(lab, record))])
+        )
+    return result
+
+
+def row_of(record: StudyRecord, status: Status) -> RunRow:
+    engines = dict.fromkeys(variant.engine for variant in record.study.variants)
+    models = list(dict.fromkeys(variant.model for variant in record.study.variants))
+    return RunRow(
+        run=record.id,
+        state=run_state(status.state),
+        kind="study",
+        instance=record.study.title[:60],
+        engine=", ".join(engines),
+        model=f"{len(models)} models" if models[1:] else models[0],
+        started_at=as_time(record.created_at),
+    )
+
+
+def live_instances(lab: Lab, record: StudyRecord) -> list[Instance]:
+    names = {record.instance_name(booking.place) for booking in record.bookings}
+    return [each for each in lab.ledger.live() if each.name in names]
+
+
+def totals(study: Study, bookings: list[Booking]) -> dict[str, Any]:
+    shown: dict[str, Any] = {"order": {}, "most_usd_per_hour": None}
+    return {
+        "title": study.title,
+        "places": [booking.model_copy(update=shown) for booking in bookings],
+        "minutes": math.fsum(booking.minutes for booking in bookings),
+        "worst_case_usd": worst_case_usd(bookings),
+    }
+
+
+def worst_case_usd(bookings: list[Booking]) -> float:
+    return round(sum(booking.worst_case_usd or 0.0 for booking in bookings), 2)
+
+
+def _at_the_end(result: StudyResult, left: list[Instance]) -> Iterator[str]:
+    if left:
+        yield f"{left[0].name!r} could not be ended: terminate_instance tries again, and says why."
+    elif result.audit and result.audit.status == "clean":
+        yield "Nothing is left running."
+    else:
+        yield "Its instances have ended, but its audit was not clean: see audit_billables."
+    if result.comparisons:
+        yield WHERE_FIGURES_ARE
+
+
+def _variant_row(record: StudyRecord, name: str) -> VariantRow:
+    steps: list[Step] = [step for step in record.steps if step.variant == name]
+    states = {step.state for step in steps}
+    if {"pending", "done"} <= states:
+        states.add("running")  # between its turns
+    return VariantRow(
+        variant=name,
+        state=min(states, key=("running", "pending", "failed", "cancelled", "done").index),
+        runs=[step.run for step in steps if step.run],
+        doubts=record.conclusion.doubts.get(name, []) if record.conclusion else [],
+        error=next((step.error for step in steps if step.error), None),
+    )
+
+
+def _variants_failed(rows: list[VariantRow]) -> Finding:
+    return Finding(
+        code="variant_failed",
+        summary=f"{len(rows)} of the variants failed, in whole or in part, and the comparison "
+        "lacks what they did not measure.",
+        evidence={"variants": [row.variant for row in rows[:5]]},
+        next_step="Each one's error gives the cause.",
+    )
