@@ -1,6 +1,7 @@
 """What a Cloud Run service costs, and what is known of it, when calls to Google go wrong."""
 
 import os
+import shutil
 import signal
 import time
 
@@ -100,6 +101,28 @@ async def test_the_keeper_outlasts_a_ledger_that_cannot_be_read(assistant, gcp, 
     gcp.mend()
 
     await eventually(lambda: not gcp.services)
+
+
+async def test_a_file_that_cannot_be_written_here_holds_up_no_teardown(assistant, gcp, lab):
+    await assistant.create_instance(**ORDER)
+    folder = lab.home / age_ledger(lab, 7200).folder
+    shutil.rmtree(folder)
+    folder.touch()  # so that nothing can be kept in it, as on a full disk
+
+    tend(lab, 11)
+
+    assert gcp.services == {} and lab.billing() is None
+
+
+async def test_the_keeper_heeds_a_deadline_that_moved_during_its_round(assistant, gcp, lab):
+    await assistant.create_instance(**ORDER)
+    keeper, (as_first_read,) = Keeper(lab), lab.ledger.live()
+    keeper.tend(as_first_read, time.time())
+    await assistant.update_instance(**BOX, ttl_minutes=600)
+
+    keeper.tend(as_first_read, as_first_read.deadline + 1)
+
+    assert len(gcp.services) == 1
 
 
 async def test_a_region_that_cannot_be_searched_is_named(assistant, gcp, lab):

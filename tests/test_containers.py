@@ -172,6 +172,8 @@ async def test_a_service_records_the_weights_that_were_staged(
     assert run_stage(model, "llama.cpp").findings == []
     gcp.bucket_locations["weights"] = "US"
     far = run_stage(model, "llama.cpp").finding("distant_bucket")
+    argv = ["stage", model, "--bucket", "weights", "--engine", "llama.cpp"]
+    assert far.summary in CliRunner().invoke(commands.app, argv).stdout  # a person is told too
 
     made = await assistant.create_instance(name="box", engine="llama.cpp", model=model, **order)
 

@@ -5,13 +5,14 @@ from typing import Annotated
 from pydantic import Field
 
 from inferlab.core.offers import Offers, Quotas
+from inferlab.providers.registry import CLOUD_NAMES
 
 from .toolset import Call, Toolset
 from .trim import paged
 
 tools = Toolset()
 
-CloudName = Annotated[str, Field(description="aws or cloudrun.")]
+CloudName = Annotated[str, Field(description=f"{CLOUD_NAMES}.")]
 
 
 @tools(read_only=True, open_world=True)

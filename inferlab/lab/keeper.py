@@ -63,17 +63,21 @@ class Keeper:
         if since_s < (RETRY_S if self._why_due(instance, now) else CLOUD_EVERY_S):
             return
         self._looked_at[instance.id] = now
-        instance = deadlines.read_back(lab, instance)
+        # Tending the others took time, in which its deadline may have been moved.
+        if (latest := lab.ledger.with_id(instance.id)) is None or latest.ended_at:
+            return
+        instance = deadlines.read_back(lab, latest)
+        if reason := self._why_due(instance, now):
+            if (ended := teardown.end(lab, instance, reason)).state == "failed":
+                logging.warning("%s could not be ended: %s", instance.name, ended.summary)
+            return
         snapshot = snapshots.look(lab, instance)
         if (state := snapshot.state) == "terminated":
             return
         if state != "failed":
             self._failed_at.pop(instance.id, None)
         failed_s = now - self._failed_at.setdefault(instance.id, now) if state == "failed" else 0
-        if reason := self._why_due(instance, now):
-            if (ended := teardown.end(lab, instance, reason)).state == "failed":
-                logging.warning("%s could not be ended: %s", instance.name, ended.summary)
-        elif failed_s >= lab.cloud(instance.provider).grace_s:
+        if failed_s >= lab.cloud(instance.provider).grace_s:
             teardown.end(lab, instance, "It was ended: it had no engine.")
         elif lab.services(instance):
             from inferlab.lab import scale_out, services  # slow to load

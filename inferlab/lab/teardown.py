@@ -124,7 +124,9 @@ def _meanwhile(lab: Lab, instance: Instance) -> str:
 
 
 def _terminate(lab: Lab, instance: Instance, force: bool, reason: str) -> Teardown:
-    instance = look(lab, instance).instance
+    # A look writes files here, and a full disk must not keep a cloud billing.
+    with suppress(*[LabError, OSError] if instance.rental else []):
+        instance = look(lab, instance).instance
     try:
         summary = _end(lab, instance)
     except LabError as error:

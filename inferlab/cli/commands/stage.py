@@ -25,5 +25,6 @@ def stage(
         f"{done.weights.name} is in {done.location}. Files copied: {done.files_copied} "
         f"({done.copied_bytes / 1e6:,.0f} MB); already there: {done.files_skipped}."
     )
-    notes = [str(note) for note in (done.billing, done.next_step) if note]
+    notes = [f"! {each.code}: {each.summary} {each.next_step}" for each in done.findings]
+    notes += [str(note) for note in (done.billing, done.next_step) if note]
     typer.echo(done.model_dump_json(indent=2) if as_json else "\n".join([line, *notes]))
