@@ -73,6 +73,15 @@ make_venv() {
     "$python" -m venv --clear .venv || fail "could not make .venv. The cause is above."
 }
 
+pip() { .venv/bin/python -m pip --disable-pip-version-check "$@"; }
+
+# uv is several times quicker, but would pass over an index that the user has set for pip.
+install_with_uv() {
+    [[ ! $(pip config list) =~ \.(index-url|no-index)= ]] &&
+        pip install -qq uv &&
+        .venv/bin/uv pip install --quiet --python .venv/bin/python --compile-bytecode --editable "$1"
+}
+
 # install_package TARGET STAMP. The stamp is written last, so an interrupted install is redone.
 install_package() {
     local stamp=.venv/$2
@@ -80,11 +89,11 @@ install_package() {
         make_venv
     elif cmp -s pyproject.toml "$stamp" && [[ -x .venv/bin/inferlab ]]; then
         return
-    elif ! .venv/bin/python -m pip --version >/dev/null 2>&1; then
+    elif ! pip --version >/dev/null 2>&1; then
         make_venv
     fi
-    say "Installing inferlab into .venv. The first time takes a minute or two."
-    .venv/bin/python -m pip install -qq --disable-pip-version-check --editable "$1" ||
+    say "Installing inferlab into .venv. The first time takes about a minute."
+    install_with_uv "$1" 2>/dev/null || pip install -qq --editable "$1" ||
         fail "pip could not install inferlab. Fix the cause above and run this again."
     cp pyproject.toml "$stamp"
 }

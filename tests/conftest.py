@@ -1,4 +1,5 @@
 import functools
+import gc
 import json
 import os
 import subprocess
@@ -18,6 +19,8 @@ from tests.rig.paced import PacedServer
 from tests.rig.programs import StandInEngine
 from tools import build_server
 
+# With moto's and botocore's models in memory, the default spends a sixth of the time collecting.
+gc.set_threshold(100_000, 20, 20)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

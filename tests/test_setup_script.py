@@ -26,11 +26,18 @@ case "$*" in
         echo "venv %(version)s" >>"$LOG"
         rm -rf .venv; mkdir -p .venv/bin; cp "$0" .venv/bin/python
         echo "#!$PWD/.venv/bin/python" >.venv/bin/pip ;;
-    "-m pip install"*)
-        echo "pip ${*: -1}" >>"$LOG"
+    *"config list") echo "$PIP_CONFIG" ;;
+    *"install -qq uv") cp "$UV" .venv/bin/uv ;;
+    *"--editable "*)
         [ -z "$PIP_FAILS" ] || exit 1
+        echo "pip ${*: -1}" >>"$LOG"
         cp "$RECORDER" .venv/bin/inferlab; cp "$RECORDER" .venv/bin/pytest ;;
 esac
+"""
+UV = """
+[ -z "$UV_FAILS" ] || exit 1
+echo "uv ${*: -1}" >>"$LOG"
+cp "$RECORDER" .venv/bin/inferlab; cp "$RECORDER" .venv/bin/pytest
 """
 NPM = """
 echo "npm ${*: -1}" >>"$LOG"
@@ -49,6 +56,7 @@ class Machine:
         self.bin.mkdir()
         for name in UTILITIES:
             (self.bin / name).symlink_to(shutil.which(name))
+        self.add("packaged-uv", UV)
         self.add("recorder", 'echo "${0##*/}" "$@" >>"$LOG"; exit "${STATUS:-0}"')
 
     def add(self, name, script=""):
@@ -61,6 +69,7 @@ class Machine:
     def setup(self, *args, **env):
         self.log.write_text("")
         env |= {"PATH": self.bin, "LOG": self.log, "RECORDER": self.bin / "recorder"}
+        env["UV"] = self.bin / "packaged-uv"
         script = self.checkout / "project-setup.sh"
         return subprocess.run([script, *args], env=env, cwd="/", capture_output=True, text=True)
 
@@ -81,18 +90,32 @@ def machine(tmp_path):
 def test_no_flag_installs_once_and_says_how_to_register(machine):
     machine.add_python("python3", 11)
 
-    assert machine.steps() == ["venv 3.11", "pip ."]
+    assert machine.steps() == ["venv 3.11", "uv ."]
     assert machine.steps() == []
     assert r"my\ lab/.venv/bin/inferlab register" in machine.setup().stdout
 
     (machine.checkout / "pyproject.toml").write_text("# other dependencies")
-    assert machine.steps() == ["pip ."]
+    assert machine.steps() == ["uv ."]
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        {"PIP_CONFIG": "global.index-url='https://mirror.example/simple'"},
+        {"PIP_CONFIG": ":env:.no-index='1'"},
+        {"UV_FAILS": "1"},
+    ],
+)
+def test_pip_installs_where_it_has_its_own_index_or_uv_fails(machine, env):
+    machine.add_python("python3", 11)
+
+    assert machine.steps(**env) == ["venv 3.11", "pip ."]
 
 
 def test_demo_installs_and_ends_as_the_demo_does(machine):
     machine.add_python("python3", 11)
 
-    assert machine.steps("--demo") == ["venv 3.11", "pip .", "inferlab demo"]
+    assert machine.steps("--demo") == ["venv 3.11", "uv .", "inferlab demo"]
     assert machine.setup("--demo", STATUS="3").returncode == 3
 
 
@@ -105,7 +128,7 @@ def test_test_installs_its_tools_once_and_passes_arguments_on(machine):
 
     first = machine.steps("--test")
 
-    assert first[:2] == ["pip .[dev]", "npm @modelcontextprotocol/inspector@2.12.0"]
+    assert first[:2] == ["uv .[dev]", "npm @modelcontextprotocol/inspector@2.12.0"]
     assert first[2:] == ["pytest -m not alone --numprocesses=4 --dist=worksteal", "pytest -m alone"]
     assert machine.setup("--test", STATUS="1").returncode == 1
     assert machine.steps("--test", "-k", "sweep", "--help") == ["pytest -k sweep --help"]
@@ -148,21 +171,21 @@ def test_a_python_that_will_do_is_found_unless_the_user_names_one(machine):
     machine.add_python("python3.12", 12)
     machine.add_python("mine", 14)
 
-    assert machine.steps() == ["venv 3.12", "pip ."]
-    assert machine.steps(PYTHON="mine") == ["venv 3.14", "pip ."]
+    assert machine.steps() == ["venv 3.12", "uv ."]
+    assert machine.steps(PYTHON="mine") == ["venv 3.14", "uv ."]
     assert machine.steps(PYTHON="mine") == machine.steps() == []
 
 
 def test_a_half_made_or_moved_environment_is_repaired(machine):
     machine.add_python("python3", 11)
-    assert "pip could not install" in machine.setup(PIP_FAILS="1").stderr
-    assert machine.steps() == ["pip ."]
+    assert "pip could not install" in machine.setup(UV_FAILS="1", PIP_FAILS="1").stderr
+    assert machine.steps() == ["uv ."]
 
     (machine.checkout / ".venv/bin/pip").unlink()
-    assert machine.steps() == ["venv 3.11", "pip ."]
+    assert machine.steps() == ["venv 3.11", "uv ."]
 
     machine.checkout = machine.checkout.rename(machine.checkout.with_name("moved"))
-    assert machine.steps() == ["venv 3.11", "pip ."]
+    assert machine.steps() == ["venv 3.11", "uv ."]
 
 
 @pytest.mark.parametrize(

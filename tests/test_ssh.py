@@ -65,7 +65,9 @@ async def test_the_whole_loop_with_a_real_engine_survives_a_cut_connection(host_
         )
         assert (made.state, made.observed.slots, made.host) == ("ready", 2, "lab-host"), made
         assert (await assistant.verify_model_health(instance="far")).ok
-        started = await assistant.sweep("far", users=[1, 2], output_tokens=32, repeats=2, wait_s=0)
+        started = await assistant.sweep(
+            "far", users=[1, 2], input_tokens=32, output_tokens=32, repeats=2, wait_s=0
+        )
         await eventually(lambda: list(there.glob("runs/*/trials/*")), 300)
 
         sshd.cut()
