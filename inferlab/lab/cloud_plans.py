@@ -60,6 +60,7 @@ def plan(lab: Lab, ask: Ask) -> Plan:
     found = outline(lab, ask, kind)
     result = plans.report(found.sizing, found.hardware, found.launch, found.image, found.cured)
     result.install_minutes, result.priced_at = found.install_minutes, kind.priced_at
+    result.ttl_minutes = found.default_minutes
     if prices := cloud.prices(ask.order, kind, found.needs):
         result.usd_per_hour = round(prices[0], 4)
         result.worst_case_usd = worst_case_usd(cloud, prices[1], found.default_minutes * 60)

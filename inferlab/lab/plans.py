@@ -67,7 +67,6 @@ def plan(
         from inferlab.lab import cloud_plans  # which builds on this file
 
         result = cloud_plans.plan(lab, cloud_plans.Ask(place, order, engine, model, settings))
-        result.ttl_minutes = (result.install_minutes or 0) + cloud_plans.WORKING_MINUTES
         if result.worst_case_usd:
             result.summary += (
                 f" Left to its default deadline, {result.ttl_minutes:g} minutes after it is "

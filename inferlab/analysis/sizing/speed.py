@@ -32,7 +32,7 @@ def user_speed(setup: Setup, element_bytes: float) -> Speed:
     read_s = (weights / split + cached * element_bytes) / (setup.gpu.bandwidth_gb_s * 1e9)
     fixed_s = shape.layers * (LAYER_S + (EXCHANGE_S if split > 1 else 0))
     high = 1 / (read_s / BEST_SHARE_OF_BANDWIDTH + fixed_s)
-    eager = setup.settings.cuda_graphs is False or setup.has(*setup.overrides.eager)
+    eager = setup.traits.is_eager(setup.settings)
     low = round(high / SPREAD / (EAGER_SLOWDOWN if eager else 1), 1)
     return Speed(
         low if setup.traits.bandwidth_bound else None, round(high, 1), round(1 / read_s, 1)
