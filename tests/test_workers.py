@@ -231,6 +231,7 @@ RAY = {"ray_address": "head:6379"}
         (ALONE | {"client_cores": 8}, 100, {}, "workers=2"),
         ({"client_cpu_share": 0.7, "loop_lag_max_s": 1, "client_cores": 8}, 100, {}, "workers=2"),
         ({"client_cpu_share": 0.1, "loop_lag_max_s": 1, "client_cores": 8}, 100, {}, "other work"),
+        ({"client_cpu_share": 0.1, "loop_lag_max_s": 1, "client_cores": 8}, 5000, {}, "workers=2"),
         (ALONE | {"client_cores": 1}, 100, {}, "Too few cores (1)"),
         (ALONE | {"client_cores": 8}, 1, {}, "faster core"),
         (shared_trial(0.2, 0.97), 100, {"workers": 2}, "workers=4"),

@@ -17,6 +17,7 @@ from inferlab.core.workload import SweepWorkload
 
 BUSY_CLIENT_SHARE = 0.9
 HALF_BUSY_SHARE = 0.5  # on average, which is all of a core in bursts
+CROWD_STREAMS = 1000  # so many end together that one process falls behind, however idle between
 LATE_LOOP_S = 0.010
 STALL_S = 0.25
 LATE_TAIL_S = 0.050
@@ -200,7 +201,8 @@ def _cure(effort: Effort, case: Case) -> str:
     grow = "add nodes" if on_ray else "send from a larger machine or a Ray cluster (ray_address)"
     if cores and there > cores:
         return f"Too few cores: {there} workers share {cores}. Lower workers, or {grow}."
-    if effort.cpu_share < HALF_BUSY_SHARE:
+    crowded = (case.level.peak_in_flight or 0) >= CROWD_STREAMS * workers
+    if effort.cpu_share < HALF_BUSY_SHARE and not crowded:
         return "It was kept waiting for the CPU: stop other work, or leave it a core."
     most = min(MAX_WORKERS, case.level.users or MAX_WORKERS)
     if workers >= most:
