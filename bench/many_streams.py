@@ -78,6 +78,7 @@ def measure(flags, workers):
         "client_delay_p99_ms": level.get("client_delay_p99_ms", 0.0),
         "busiest_cpu_share": trial["client_cpu_share"],
         "client_bound": "client_bound" in level.get("doubts", []),
+        "slow_connections": "slow_connections" in level.get("doubts", []),
         "rss_mb_peak": peak_mb,
     }
 
