@@ -2,7 +2,6 @@
 
 import difflib
 import math
-import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +11,7 @@ from pydantic import Field, ValidationError, model_validator
 
 from inferlab.core.errors import LabError, invalid, unknown
 from inferlab.core.settings import VARIABLE_NAME, Input
-from inferlab.core.text_files import read_text
+from inferlab.core.toml_files import read_toml
 
 KEY_PREFIX = "INFERLAB_KEY_"
 LISTS = ("allowed_env", "allowed_binaries", "allowed_ray_addresses")
@@ -109,10 +108,7 @@ class Config:
 def load_config(path: Path, clouds: Sequence[type[CloudTable]]) -> Config:
     if not path.exists():
         return Config(path)
-    try:
-        found = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise LabError(f"{path} is not valid TOML: {error}.", "Correct that line.") from error
+    found = read_toml(path)
     keys = (*KEYS, *(kind.key for kind in clouds))
     for key in found:
         # A near miss is a typo. Any other key may belong to a newer version.

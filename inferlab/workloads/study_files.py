@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import tomllib
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,7 +19,7 @@ from inferlab.core.errors import LabError, invalid, unknown
 from inferlab.core.model_names import ModelFile, parse_model
 from inferlab.core.settings import Input, Settings
 from inferlab.core.study import REQUESTS, Kind, Measurement, Place, Study, Variant
-from inferlab.core.text_files import read_text
+from inferlab.core.toml_files import read_toml
 
 M = TypeVar("M", bound=BaseModel)
 Table = dict[str, Any]
@@ -74,10 +73,7 @@ def read(file: str | None, inline: Table | None = None) -> Study:
     if not file:
         return _Reader("the study", Path.cwd(), inline or {}).study("Study")
     path = _find(file)
-    try:
-        tables = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise LabError(f"{path} is not valid TOML: {error}.", "Correct that line.") from error
+    tables = read_toml(path)
     study = _Reader(str(path), path.parent, tables | (inline or {})).study(path.stem)
     study.file = str(path)
     named = path.stem if path in shipped().values() else str(path)
