@@ -1,5 +1,10 @@
 """What the command line prints can be copied, and typed back."""
 
+import json
+import os
+import subprocess
+import sys
+
 import pytest
 from rich.console import Console
 from typer.testing import CliRunner
@@ -60,3 +65,17 @@ def test_a_flat_sweep_and_its_chart_are_described_in_plain_words():
 
     assert "Past 1 user, more add little throughput." in printed("show", run)
     assert "bear on it: request failures." in chart and "`inferlab show` explains" in chart
+
+
+def test_a_terminal_that_lacks_a_character_gets_the_rest_and_json_gets_all(tmp_path):
+    study = 'title = "Zoë 🚀"\nplaces = [{ gpu = "T4" }]\n'
+    study += 'variants = [{ engine = "vllm", model = "google/gemma-4-E2B-it" }]'
+    (tmp_path / "mine.toml").write_text(study, "utf-8")
+    argv = [sys.executable, "-m", "inferlab.cli", "study", tmp_path / "mine.toml", "--preview"]
+    latin = os.environ | {"PYTHONIOENCODING": "latin-1"}
+
+    for_a_person = subprocess.check_output(argv, env=latin)
+    for_a_program = subprocess.check_output([*argv, "--json"], env=latin)
+
+    assert for_a_person.decode("latin-1").startswith("Study: Zoë ?: preview")
+    assert json.loads(for_a_program)["title"] == "Zoë 🚀"

@@ -56,7 +56,7 @@ def command(
                 arguments |= {k: _numbers(k, arguments[k]) for k in lists if arguments.get(k)}
                 result = call(lambda lab: function(lab, **signature.gather(arguments)))
             if as_json:
-                typer.echo(result.model_dump_json(indent=2))
+                _print_json(result)
             else:
                 from inferlab.cli.layouts import show
 
@@ -72,6 +72,19 @@ def command(
         return function
 
     return declare
+
+
+def show_lines(result: Result, lines: list[str], as_json: bool) -> None:
+    """For a command that has no layout."""
+    if as_json:
+        _print_json(result)
+    else:
+        notes = [str(note) for note in (result.billing, result.next_step) if note]
+        typer.echo("\n".join([*lines, *notes]))
+
+
+def _print_json(result: Result) -> None:
+    typer.echo(result.model_dump_json(indent=2).encode())  # UTF-8 in any locale
 
 
 @contextmanager

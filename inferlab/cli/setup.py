@@ -8,9 +8,8 @@ from typing import Annotated, Any
 import typer
 from typer import Argument
 
-from inferlab.cli.runner import EXIT_BAD_NEWS, JsonOption, app, reporting_errors
+from inferlab.cli.runner import EXIT_BAD_NEWS, JsonOption, app, reporting_errors, show_lines
 from inferlab.core.errors import LabError
-from inferlab.core.results import Result
 from inferlab.lab import setup
 from inferlab.lab.calls import call
 from inferlab.providers.cloud import Prepared
@@ -31,7 +30,7 @@ def _add_cloud(name: str, set_up: Callable[..., Prepared]) -> None:
     def run(as_json: bool, **options: Any) -> None:
         with reporting_errors(as_json):
             done = call(lambda lab: set_up(lab.config, **options))
-        _show(done, done.lines(), as_json)
+        show_lines(done, done.lines(), as_json)
         if not done.complete:
             raise typer.Exit(EXIT_BAD_NEWS)
 
@@ -59,7 +58,7 @@ def budget(
         f"${now.reserved_usd:,.2f} reserved, ${now.left_usd:,.2f} left."
     )
     held = [f"Study {study} holds money until it ends or is cancelled." for study in now.studies]
-    _show(now, [line, *held], as_json)
+    show_lines(now, [line, *held], as_json)
 
 
 def _usd(text: str) -> float:
@@ -69,8 +68,3 @@ def _usd(text: str) -> float:
         f"{text[:40]!r} is not an amount of dollars.",
         "Write it as 20 or 1250.50, with no thousands separator. A shell drops part of $20.",
     )
-
-
-def _show(result: Result, lines: list[str], as_json: bool) -> None:
-    notes = [str(note) for note in (result.billing, result.next_step) if note]
-    typer.echo(result.model_dump_json(indent=2) if as_json else "\n".join([*lines, *notes]))

@@ -2,10 +2,9 @@
 
 from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
-from inferlab.cli.runner import JsonOption, app, reporting_errors, waiting
+from inferlab.cli.runner import JsonOption, app, reporting_errors, show_lines, waiting
 from inferlab.lab.calls import call
 
 
@@ -26,5 +25,4 @@ def stage(
         f"({done.copied_bytes / 1e6:,.0f} MB); already there: {done.files_skipped}."
     )
     notes = [f"! {each.code}: {each.summary} {each.next_step}" for each in done.findings]
-    notes += [str(note) for note in (done.billing, done.next_step) if note]
-    typer.echo(done.model_dump_json(indent=2) if as_json else "\n".join([line, *notes]))
+    show_lines(done, [line, *notes], as_json)
