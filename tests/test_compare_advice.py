@@ -188,3 +188,19 @@ async def test_the_same_gap_on_different_questions_may_be_chance(assistant, eval
         done = CliRunner().invoke(app, ["compare", run, *options])
         assert (done.exit_code, said in " ".join(done.output.split())) == (code, True), done.output
         assert "tok_s" not in done.output
+
+
+async def test_no_run_is_given_the_cure_of_another(assistant):
+    flat = {"tok_s": steady({1: 40, 4: 41}), "ttft_ms": {1: 100, 4: 900}}
+    at_its_limit = record(**flat, observed={"slots": 4})
+    queued = [record(**flat, engine="ollama", observed={"slots": 1}, host=name) for name in "ab"]
+    failing = record(steady({1: 40, 4: 160}), "vllm", failed={4: 1})
+
+    result = await assistant.compare_runs(runs=[at_its_limit, *queued, failing])
+
+    assert result.codes == ["queueing", "request_failures", "queueing"]
+    hardware, _, slots = result.findings
+    assert "add hardware" in hardware.next_step and "ollama" not in hardware.summary
+    assert "slots=4 (OLLAMA_NUM_PARALLEL)" in slots.next_step
+    assert slots.evidence.at == result.runs[1].label
+    assert f"Also in [{result.runs[2].label}]" in slots.summary

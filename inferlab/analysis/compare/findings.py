@@ -1,20 +1,24 @@
-"""The findings of several runs, as one of each code."""
+"""The findings of several runs, as one of each code and cure."""
 
 from collections.abc import Iterable
 
-from inferlab.core.nouns import Finding
+from inferlab.core.nouns import Finding, one_of_each
 from inferlab.core.phrases import named
 
 MOST_RETOLD = 2
 
 
 def merged(labelled: Iterable[tuple[str, Finding]]) -> list[Finding]:
-    """In the first run's words, with what the others say differently. Importers stay apart."""
-    groups: dict[tuple[str, object], dict[str, Finding]] = {}
+    """In the first run's words, with what the others say differently. Importers stay apart.
+
+    Every code comes once before any comes again, since a long reply is cut from its end."""
+    groups: dict[tuple[str, str, object], dict[str, Finding]] = {}
     for label, finding in labelled:
-        key = (finding.code, finding.evidence.get("program"))
+        key = (finding.code, finding.next_step, finding.evidence.get("program"))
         groups.setdefault(key, {}).setdefault(label, finding)
-    return [_as_one(group) for group in groups.values()]
+    found = [_as_one(group) for group in groups.values()]
+    firsts = one_of_each(found)
+    return firsts + [each for each in found if each not in firsts]
 
 
 def _as_one(by_label: dict[str, Finding]) -> Finding:
