@@ -219,3 +219,27 @@ async def test_the_largest_preview_fits_in_a_reply(assistant):
 async def test_with_nothing_given_the_shipped_studies_are_named(assistant):
     assert "cpu-engines" in await assistant.refusal("run_study")
     assert "Did you mean 'cpu-engines'" in await assistant.refusal("run_study", file="cpu-engine")
+
+
+async def test_a_preview_warns_of_every_place_that_has_too_little_time(assistant):
+    types = ["g4dn.xlarge", "g6.xlarge"]
+    places = [{"provider": "aws", "instance_type": name, "ttl_minutes": 5} for name in types]
+    variant = {"engine": "vllm", "model": "google/gemma-4-E2B-it"}
+
+    preview = await assistant.run_study(variants=[variant], places=places, preview=True)
+
+    warned = [each.summary for each in preview.findings if each.code == "deadline_too_soon"]
+    assert [summary.split()[0] for summary in warned] == types
+
+
+async def test_a_preview_names_every_host_that_it_could_not_ask(assistant):
+    places = [{"name": name, "host": "127.0.0.1:9"} for name in ("near", "far")]
+    variant = {"engine": "ollama", "model": "gemma4:e2b", "settings": {"slots": [1, 2]}}
+
+    preview = await assistant.run_study(variants=[variant], places=places, preview=True)
+
+    assert [(each.code, each.evidence.place) for each in preview.findings] == [
+        ("host_unreachable", "near"),
+        ("host_unreachable", "far"),
+    ]
+    assert "give the place a gpu" in preview.findings[0].next_step

@@ -17,7 +17,6 @@ from inferlab.core.workload import CapacityWorkload, SweepWorkload
 from inferlab.hosts.host import UnreachableError
 from inferlab.lab import cloud_plans, plans
 from inferlab.lab.deployments import planned_launch
-from inferlab.lab.jobs import host_unreachable
 from inferlab.lab.lab import Lab
 from inferlab.quality import suites
 from inferlab.workloads.plans import LoadPlan, check_context, plan_load
@@ -53,7 +52,9 @@ def estimate(lab: Lab, study: Study, *, to_start: bool = False) -> Estimate:
     estimator = _Estimator(lab, study, to_start)
     bookings = [estimator.book(place) for place in study.places]
     rows = [estimator.rows[variant.name] for variant in study.variants]
-    return Estimate(rows, bookings, one_of_each(estimator.findings), estimator.unsized)
+    # A variant's row has its own codes, but a place has no row to say that it too is affected.
+    findings = [*one_of_each(estimator.findings), *estimator.of_places.values()]
+    return Estimate(rows, bookings, findings, estimator.unsized)
 
 
 class _Estimator:
@@ -61,6 +62,7 @@ class _Estimator:
         self._lab, self._study, self._to_start = lab, study, to_start
         self.rows: dict[str, VariantRow] = {}
         self.findings: list[Finding] = []
+        self.of_places: dict[str, Finding] = {}
         self.unsized: list[str] = []
         self._plans: dict[str, LoadPlan] = {}
         self._questions: dict[str, int] = {}
@@ -145,7 +147,7 @@ class _Estimator:
             )
         except UnreachableError as error:
             planned_launch(self._lab, engine, model, settings, gpu_count=settings.gpus or 1)
-            self.findings.append(host_unreachable(error))
+            self.of_places[place.name] = _not_asked(place, error)
             sizing = Sizing()
         minutes = START_MINUTES + (sizing.weights_gib or 0) / GIB_PER_MINUTE
         return _Sized(sizing, plans.obstacles(sizing), minutes)
@@ -245,15 +247,22 @@ class _Estimator:
         worst_usd = cloud_plans.worst_case_usd(cloud, most, ttl_minutes * 60) + booking.rollouts_usd
         booking.worst_case_usd = ceil(worst_usd * 100 + 0.1) / 100
         if ttl_minutes < booking.minutes:
-            self.findings.append(
-                Finding(
-                    code="deadline_too_soon",
-                    summary=f"{place.name} needs about {booking.minutes:g} minutes, and its "
-                    f"ttl_minutes is {ttl_minutes:g}. What is left then will fail.",
-                    evidence={"minutes": booking.minutes, "ttl_minutes": ttl_minutes},
-                    next_step="Raise it, or leave it out. Ending early costs only what was used.",
-                )
+            self.of_places[place.name] = Finding(
+                code="deadline_too_soon",
+                summary=f"{place.name} needs about {booking.minutes:g} minutes, and its "
+                f"ttl_minutes is {ttl_minutes:g}. What is left then will fail.",
+                evidence={"minutes": booking.minutes, "ttl_minutes": ttl_minutes},
+                next_step="Raise it, or leave it out. Ending early costs only what was used.",
             )
+
+
+def _not_asked(place: Place, error: UnreachableError) -> Finding:
+    return Finding(
+        code="host_unreachable",
+        summary=f"{error.cause} Whether the variants fit on {place.name} is unknown.",
+        evidence={"place": place.name},
+        next_step=f"{error.next_step} To preview without the host, give the place a gpu.",
+    )
 
 
 def _together(by_model: list[tuple[str, Needs]]) -> Needs:
