@@ -32,9 +32,13 @@ def noisy_host(
 ) -> Finding | None:
     tenants: list[str] = []
     evidence: dict[str, object] = {}
+    cure = ["Stop the other work before measuring."]
     if cpu_share is not None and cpu_share > NOISY_SHARE:
         tenants.append(f"other work on {cpu_share:.0%} of its CPU")
         evidence["other_cpu_share"] = tidy(cpu_share)
+        cure.append("In a virtual machine it may be a neighbour's, which top shows as st.")
+    if containers:
+        cure.append("Even idle containers can cost a third of one user's speed.")
     for key, names, one, plural in (
         ("gpu_processes", gpu_processes, "other GPU process", "es"),
         ("containers", containers, "other container", "s"),
@@ -48,8 +52,7 @@ def noisy_host(
         code="noisy_host",
         summary=f"The host is shared with {' and '.join(tenants)}, so speeds may read low.",
         evidence=evidence,
-        next_step="Stop the other work before measuring."
-        + (" Even idle containers can cost a third of one user's speed." if containers else ""),
+        next_step=" ".join(cure),
     )
 
 
