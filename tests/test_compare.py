@@ -603,3 +603,37 @@ async def test_twenty_four_runs_fit_in_a_reply_with_the_answer_whole(assistant, 
     if not wordy:
         assert (len(result.runs), len(result.groups)) == (24, 2)
         assert list(result.differences[0]["values"].values()) == ["vllm", "ollama", "llama.cpp"]
+
+
+@pytest.mark.parametrize(("second", "drifted"), [(53.0, True), (70.0, False)])
+def test_pooled_runs_that_disagree_are_said_to(second, drifted):
+    result = pooled(record(steady({1: 71.7, 4: 100})), record(steady({1: second, 4: 100})))
+
+    assert result.codes == ["drift"] * drifted
+    assert not drifted or "With 1 user, throughput differed by 30%" in result.findings[0].summary
+
+
+@pytest.mark.parametrize(
+    ("slots", "users", "said"),
+    [
+        (1, 1, "differ only in slots, and both have enough for 1 user, so that lead may be"),
+        (4, 4, "differ in nothing that is recorded, so that lead may be"),
+        (1, 4, None),
+    ],
+)
+def test_a_lead_that_nothing_explains_may_be_drift(slots, users, said):
+    slower = record(steady({users: 72}), settings={"slots": slots})
+
+    result = compared([slower, record(steady({users: 91}), settings={"slots": 4})])
+
+    assert "leads by 1.26x" in result.summary
+    assert said in result.summary if said else "drift" not in result.summary
+
+
+def test_the_number_of_workers_is_a_difference():
+    ways = ({}, {"workers": 2}, {"workers": 2, "ray_address": "head:6379"})
+
+    result = compared([record(steady({4: 100}), **way) for way in ways])
+
+    assert list(differing(result)["workers"]["values"].values()) == ["1", "2", "2 on Ray"]
+    assert labels(result)[1] == "llama.cpp, workers 2"

@@ -203,4 +203,5 @@ async def test_no_run_is_given_the_cure_of_another(assistant):
     assert "add hardware" in hardware.next_step and "ollama" not in hardware.summary
     assert "slots=4 (OLLAMA_NUM_PARALLEL)" in slots.next_step
     assert slots.evidence.at == result.runs[1].label
+    assert slots.summary.startswith(f"[{result.runs[1].label}]: The engine serves 1 at once")
     assert f"Also in [{result.runs[2].label}]" in slots.summary

@@ -315,3 +315,18 @@ def test_a_setting_that_the_engine_did_not_apply_is_pointed_out():
 
     assert set(finding.evidence) == {"slots", "version"}
     assert setting_not_applied(Observed(slots=4, context=512, version="0.2.1"), asked) is None
+
+
+def test_a_finding_is_told_at_its_worst_level_even_if_that_is_not_the_highest():
+    def repeats(*tpots_ms):
+        return [paced_reply(tpot_ms=each) for each in tpots_ms]
+
+    levels = {Load(users=1): repeats(10, 80), Load(users=2): repeats(10, 15)}
+
+    told = summary_of(levels).finding("unstable")
+
+    slow, fast = told.evidence.slowest_tok_s, told.evidence.fastest_tok_s
+    assert (told.evidence.at, told.evidence.levels_affected) == ("1 user", 2)
+    assert f"With 1 user, throughput differed by {2 * (fast - slow) / (fast + slow):.0%}" in (
+        told.summary
+    )

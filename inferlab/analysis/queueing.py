@@ -47,9 +47,10 @@ def queueing(rungs: Sequence[Rung], slots: int | None, setting: str) -> Finding 
         )
     else:
         assert low and gain and wait
+        change = "raises throughput by only" if gain >= 1 else "lowers throughput by"
         summary = (
-            f"Going from {_load(low)} to {_load(high)} multiplies TTFT by {wait:.1f}, and changes "
-            f"throughput by only {gain - 1:+.0%}."
+            f"Going from {_load(low)} to {_load(high)} multiplies TTFT by {wait:.1f}, and {change} "
+            f"{abs(gain - 1):.0%}."
         )
         next_step = f"The engine is at its limit: serve at most {_load(low)}, or add hardware."
     return Finding(

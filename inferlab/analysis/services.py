@@ -36,7 +36,7 @@ def service_findings(
         )
         yield Finding(
             code="concurrency_not_slots",
-            summary=f"With concurrency {order.concurrency} and {slots} slots, requests {effect}.",
+            summary=f"With concurrency {order.concurrency} and slots {slots}, requests {effect}.",
             evidence={"concurrency": order.concurrency, "slots": slots},
             next_step="Leave concurrency out to match the slots.",
         )

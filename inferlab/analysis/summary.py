@@ -12,6 +12,7 @@ from inferlab.analysis.hosts import host_doubts
 from inferlab.analysis.levels import MS, Sample, saturation_users, summarise
 from inferlab.analysis.platform import cost_doubts
 from inferlab.analysis.queueing import Rung, queueing
+from inferlab.analysis.severity import worst
 from inferlab.analysis.stats import known
 from inferlab.analysis.workers import nodes
 from inferlab.core.nouns import Finding, Observed
@@ -83,10 +84,10 @@ def summarise_run(
 
 
 def _merged(occurrences: list[tuple[Load, Finding]]) -> Finding:
-    """One finding for a code, told at its highest level. Each level lists its own doubts."""
-    load, finding = occurrences[-1]
-    finding.evidence |= {"at": str(load), "levels_affected": len(occurrences)}
-    return finding
+    """One finding for a code, told at its worst level. Each level lists its own doubts."""
+    for load, finding in occurrences:
+        finding.evidence |= {"at": str(load), "levels_affected": len(occurrences)}
+    return worst([finding for _, finding in occurrences])
 
 
 def _from_calibration(calibration: Calibration, observed: Observed) -> Iterable[Finding]:

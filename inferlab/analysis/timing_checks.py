@@ -1,5 +1,8 @@
 """Whether a level's timings mean what they seem to. Each check gives a finding or None."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from inferlab.agent.records import BUSY_STREAMS, Record, backlog_growth_s
 from inferlab.analysis.case import Case
 from inferlab.analysis.levels import MS
@@ -86,16 +89,36 @@ def buffered_stream(case: Case) -> Finding | None:
 
 
 def unstable(case: Case) -> Finding | None:
-    rates = case.sample.rates
-    spread = ratio(max(rates) - min(rates), mean(rates)) if rates else None
-    if spread is None or spread <= UNSTABLE_SPREAD:
+    if (found := _wide_spread(case.sample.rates)) is None:
         return None
     return Finding(
         code="unstable",
-        summary=f"Throughput differed by {spread:.0%} between repeats.",
-        evidence={"slowest_tok_s": tidy(min(rates)), "fastest_tok_s": tidy(max(rates))},
+        summary=f"With {case.sample.load}, throughput differed by {found['spread']:.0%} between "
+        "repeats.",
+        evidence=found,
         next_step="Read the interval, not the mean. Longer levels or a quieter host narrow it.",
     )
+
+
+def drift(load: str, rates: Sequence[float]) -> Finding | None:
+    """`rates` are one level's, from each run of one set-up."""
+    if (found := _wide_spread(rates)) is None:
+        return None
+    return Finding(
+        code="drift",
+        summary=f"With {load}, throughput differed by {found['spread']:.0%} between runs of the "
+        "same set-up.",
+        evidence=found | {"at": load},
+        next_step="Read the interval, not the mean. More rounds or a quieter host narrow it.",
+    )
+
+
+def _wide_spread(rates: Sequence[float]) -> dict[str, Any] | None:
+    spread = ratio(max(rates) - min(rates), mean(rates)) if rates else None
+    if spread is None or spread <= UNSTABLE_SPREAD:
+        return None
+    ends = {"slowest_tok_s": tidy(min(rates)), "fastest_tok_s": tidy(max(rates))}
+    return ends | {"spread": tidy(spread)}
 
 
 def preemption(case: Case) -> Finding | None:

@@ -192,6 +192,7 @@ def _workload(subject: Subject) -> dict[str, object]:
         "warmup": workload.get("warmup"),
         "refused_fields": " ".join(subject.result.method.refused_fields) or NONE if ours else None,
         "client": _client(run) if ours else None,
+        "workers": _workers(workload) if ours else None,
     }
     return facts | {"prompts_sha256": subject.prompts_sha256} if own else facts
 
@@ -223,6 +224,10 @@ def _level_length(workload: Mapping[str, Any]) -> str:
         return f"{workload.get('seconds') or DEFAULT_SECONDS:g} s"
     count = 1 if workload.get("burst") else workload.get("requests_per_user")
     return f"{count or DEFAULT_REQUESTS_PER_USER} per user"
+
+
+def _workers(workload: Mapping[str, Any]) -> str:
+    return f"{workload.get('workers') or 1}{' on Ray' if workload.get('ray_address') else ''}"
 
 
 def _client(run: Run) -> str:

@@ -24,7 +24,8 @@ def merged(labelled: Iterable[tuple[str, Finding]]) -> list[Finding]:
 def _as_one(by_label: dict[str, Finding]) -> Finding:
     (label, first), *others = by_label.items()
     differing = [name for name, each in others if _opening(each) != _opening(first)][:MOST_RETOLD]
-    said = [first.summary, *(f"[{name}]: {_opening(by_label[name])}." for name in differing)]
+    said = [f"[{label}]: {first.summary}" if others else first.summary]
+    said += [f"[{name}]: {_opening(by_label[name])}." for name in differing]
     if rest := [name for name, _ in others if name not in differing]:
         said.append(f"Also in {named(rest, MOST_RETOLD + 1)}.")
     return first.model_copy(update={"summary": " ".join(said), "evidence": {"at": label}})

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from inferlab.analysis.compare.differences import certain, what_differs
+from inferlab.analysis.compare.differences import certain, differences, what_differs
 from inferlab.analysis.compare.matching import Row, where
 from inferlab.analysis.compare.ranking import entries
 from inferlab.core.comparison import METRICS, ComparedLevel, Difference, Subject
@@ -30,6 +30,7 @@ def headline(
     timed = [subject for subject in subjects if subject.result.levels]
     if timed[1:]:
         yield _who_won(timed, rows, levels, metric)
+        yield from _unexplained_lead(timed, rows, levels, metric)
         slow = [s.label for s in timed if "slow_build" in {f.code for f in s.result.findings}]
         if slow and "engine" in certain(found):
             yield f"This does not rank the engines: {named(slow, 3)} ran a slow build."
@@ -80,6 +81,34 @@ def _leads(own: Sequence[_Lead], in_a_row: bool) -> str:
         return f"[{label}] leads{f' by {times}' if ratio else ''} at {at}"
     span = f"from {own[0].at} to {own[-1].at}" if in_a_row else f"at {len(own)} levels"
     return f"[{label}] leads {span}{f', by up to {times} (at {at})' if ratio else ''}"
+
+
+def _unexplained_lead(
+    subjects: Sequence[Subject], rows: Sequence[Row], levels: Sequence[ComparedLevel], metric: str
+) -> Iterator[str]:
+    """Repeats share one start and one stretch of time, so they cannot show a host's drift."""
+    for level, row in zip(levels, rows, strict=True):
+        pair = [entry.subject for entry in entries(subjects, row, metric)[:2]]
+        settings = [each.run.deployment.settings for each in pair]
+        if not (level.winner and pair[1:] and all(settings)) or any(s.pooled for s in pair):
+            continue
+        found = differences(pair, [row])
+        names, slots = certain(found), next((d for d in found if d.name == "slots"), None)
+        if not names:
+            alike = "differ in nothing that is recorded"
+        elif names == ["slots"] and slots and _has_room(slots, row):
+            alike = f"differ only in slots, and both have enough for {where(row, rows)}"
+        else:
+            continue
+        yield (
+            f"{named([each.label for each in pair])} {alike}, so that lead may be the host's "
+            "drift. A study with rounds would tell."
+        )
+        return
+
+
+def _has_room(slots: Difference, row: Row) -> bool:
+    return all(0 < (row.users or 0) <= int(count or 0) for count in slots.values.values())
 
 
 def _caveat(subjects: Sequence[Subject]) -> Iterator[str]:

@@ -7,9 +7,10 @@ from typing import Any
 
 from inferlab.analysis.compare.facts import same_setup
 from inferlab.analysis.levels import Sample, saturation_users, summarise, usd_per_mtok
+from inferlab.analysis.severity import worst_of_each
 from inferlab.analysis.stats import interval, mean, ratio, tidy
-from inferlab.core.comparison import METRICS, Place, Subject
-from inferlab.core.nouns import one_of_each
+from inferlab.analysis.timing_checks import drift
+from inferlab.core.comparison import METRICS, Place, Subject, load_words
 from inferlab.core.phrases import listed_facts, named
 from inferlab.core.results import Level
 
@@ -75,6 +76,12 @@ def _together(group: Sequence[Subject]) -> Subject:
             places.setdefault(Place.of(level), []).append(level)
     order = sorted(places, key=lambda at: (at.input_tokens_asked or 0, at.users or at.rate or 0))
     levels = [_mean_level(places[place]) for place in order]
+    repeats = {place: _by_metric(places[place]) for place in order}
+    findings = [each for subject in group for each in subject.result.findings]
+    for place, level in zip(order, levels, strict=True):
+        if drifted := drift(load_words(place.users, place.rate), repeats[place]["output_tok_s"]):
+            findings.append(drifted)
+            level.doubts = [*level.doubts, drifted.code]
     saturation = {
         length: saturation_users([each for each in levels if each.input_tokens_asked == length])
         for length in dict.fromkeys(level.input_tokens_asked for level in levels)
@@ -86,14 +93,14 @@ def _together(group: Sequence[Subject]) -> Subject:
             "saturation_by_input_tokens": {
                 str(length): users for length, users in saturation.items() if len(saturation) > 1
             },
-            "findings": one_of_each(each for one in group for each in one.result.findings),
+            "findings": worst_of_each(findings),
         }
     )
     price = tidy(mean(each.run.instance.usd_per_hour for each in group))  # spot prices move
     return replace(
         first.priced(price, first.run.instance.spot),
         result=result,
-        repeats={place: _by_metric(places[place]) for place in order},
+        repeats=repeats,
         pooled=[each.id for each in group[1:]],
     )
 

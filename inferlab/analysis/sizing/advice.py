@@ -110,11 +110,12 @@ def setup_findings(setup: Setup) -> Iterator[Finding]:
             max_context=shape.max_context,
         )
     by_default = shape.drafts_by_default and setup.traits.drafts_unasked
-    if setup.settings.drafter or setup.has(*setup.overrides.drafter) or by_default:
+    if (asked := setup.settings.drafter or setup.has(*setup.overrides.drafter)) or by_default:
+        unasked = "" if asked else "The engine uses this model's own drafter unasked. "
         yield _finding(
             "speculative_decoding",
-            "A drafter yields several tokens for each read of the weights, so the speed can pass "
-            "this range and its ceiling. Its own memory is not counted.",
+            f"{unasked}A drafter yields several tokens for each read of the weights, so the speed "
+            "can pass the planned range and its ceiling. Its own memory is not counted.",
             "Compare it only with runs that also draft.",
             drafter=setup.settings.drafter,
         )

@@ -5,15 +5,15 @@ import traceback
 from pathlib import Path
 
 from inferlab.analysis.compare.findings import merged
+from inferlab.analysis.severity import worst_of_each
 from inferlab.core.errors import LabError
 from inferlab.core.nouns import Finding
 from inferlab.core.results import Audit
 from inferlab.core.study import Conclusion, StudyRecord, Verdict
-from inferlab.lab import audit, compare, reports, runs
+from inferlab.lab import audit, compare, reports
 from inferlab.lab.calls import explained
 from inferlab.lab.lab import Lab
 from inferlab.lab.studies.selection import sections
-from inferlab.lab.waiting import Wait
 
 LONGEST_SUMMARY = 700
 
@@ -48,15 +48,16 @@ def _verdict(lab: Lab, name: str, selector: str) -> Verdict:
 
 
 def _gather_doubts(lab: Lab, record: StudyRecord, conclusion: Conclusion) -> None:
-    found = [
-        (step.variant, finding)
-        for step in record.steps
-        if step.run and step.state == "done"
-        for finding in runs.get(lab, Wait(0), step.run).findings
-    ]
+    found: list[tuple[str, Finding]] = []
+    for variant in record.study.variants:
+        steps = [step for step in record.steps if step.variant == variant.name]
+        runs = [step.run for step in steps if step.run and step.state == "done"]
+        subjects = compare.subjects_of(lab, runs, pool=record.study.rounds > 1)
+        own = [finding for each in subjects for finding in each.result.findings]
+        found += [(variant.name, finding) for finding in worst_of_each(own)]
     conclusion.findings = merged(found)
-    for variant, code in dict.fromkeys((variant, finding.code) for variant, finding in found):
-        conclusion.doubts.setdefault(variant, []).append(code)
+    for name, finding in found:
+        conclusion.doubts.setdefault(name, []).append(finding.code)
 
 
 def _audit(lab: Lab, record: StudyRecord) -> Audit:

@@ -1,0 +1,24 @@
+"""Which of several findings of one code is the one to tell."""
+
+from collections.abc import Sequence
+
+from inferlab.core.nouns import Finding
+
+# The evidence that says how bad it was, for codes that need not grow with the load.
+_MEASURES = {
+    "unstable": "spread",
+    "drift": "spread",
+    "noisy_host": "other_cpu_share",
+    "request_failures": "failure_rate",
+}
+
+
+def worst(findings: Sequence[Finding]) -> Finding:
+    """The last, where nothing sets them apart."""
+    measure = _MEASURES.get(findings[0].code, "")
+    return max(reversed(findings), key=lambda each: each.evidence.get(measure) or 0)
+
+
+def worst_of_each(findings: Sequence[Finding]) -> list[Finding]:
+    codes = dict.fromkeys(finding.code for finding in findings)
+    return [worst([each for each in findings if each.code == code]) for code in codes]
