@@ -93,7 +93,8 @@ async def test_a_variant_that_fails_is_recorded_and_the_others_go_on(assistant, 
     done = await assistant.run_study(**study(slots=(1, 2, 3), rounds=2))
 
     assert [row.state for row in done.variants] == ["done", "failed", "done"]
-    assert "memory" in done.variants[1].error and "variant_failed" in done.codes
+    assert "Its log says: cudaMalloc failed: out of memory" in done.variants[1].error
+    assert "variant_failed" in done.codes
     assert slots_launched(stand_in) == [1, 2, 3, 1, 3]
     assert (done.state, len(done.runs), done.audit.status) == ("done", 4, "clean")
     sections = Page(Path(done.report).read_text()).sections
@@ -124,7 +125,10 @@ async def test_cancel_tears_down_and_reports_what_was_measured(assistant, study,
     assert (ended.state, len(ended.runs), ended.audit.status) == ("cancelled", 1, "clean")
     assert [row.state for row in ended.variants] == ["cancelled", "cancelled"]
     assert (await assistant.get_run(run=endless)).state == "cancelled"
-    assert Path(ended.report).exists() and (await assistant.list_instances()).instances == []
+    assert (await assistant.list_instances()).instances == []
+    limits = Page(Path(ended.report).read_text()).sections["Limits"]
+    assert f"slots=1 lacks 1 of its 2 runs. Begun, and left out: {endless}." in limits
+    assert "slots=2 lacks 2 of its 2 runs. The study did not get to them." in limits
 
 
 async def test_a_variant_is_not_ranked_against_its_own_capacity_search(assistant, study):
@@ -145,6 +149,21 @@ async def test_no_study_starts_beside_a_killed_ones_engine(assistant, study, hom
     refusal = await assistant.refusal("run_study", **study(slots=[7]))
 
     assert f"cancel_run(run={started.run!r})" in refusal
+    assert started.run in (await assistant.list_runs()).finding("study_interrupted").summary
+    assert f"belongs to study {started.run}" in " ".join((await assistant.audit_billables()).notes)
+
+
+async def test_a_study_of_which_every_variant_would_be_refused_does_not_start(assistant, study):
+    arguments = study()
+    sound = arguments["variants"][0]
+    astray = sound | {"model": "./gone.gguf"}
+
+    refusal = await assistant.refusal("run_study", **arguments | {"variants": [astray]})
+
+    assert "No variant can start. variants[1]" in refusal and "gone.gguf" in refusal
+    assert (await assistant.list_runs()).total == 0
+    done = await assistant.run_study(**arguments | {"variants": [astray, sound]})
+    assert [row.state for row in done.variants] == ["failed", "failed", "done", "done"]
 
 
 async def test_a_run_that_outlives_the_worker_is_not_repeated(assistant, study, stand_in, home):

@@ -3,7 +3,9 @@
 import json
 
 import pytest
+from typer.testing import CliRunner
 
+from inferlab.cli.commands import app
 from inferlab.lab import setup
 from inferlab.lab.lab import Lab
 from inferlab.workloads.study_files import read, shipped
@@ -64,6 +66,56 @@ async def test_the_worst_case_covers_every_instance_of_a_scale_out_for_the_whole
     least_usd = 1.4209 * 15 / 60
     assert [int(place.rollouts_usd / least_usd / 1.5) for place in preview.places] == [1, 2]
     assert preview.worst_case_usd == pytest.approx(sum(p.worst_case_usd for p in preview.places))
+
+
+async def test_the_expected_cost_counts_a_second_instance_and_the_old_revisions(assistant):
+    vllm, _ = (await assistant.run_study(file="cloud-run-l4", preview=True)).places
+
+    second_instance_minutes = 2 * 300 / 60
+    usd = 1.4209 * (vllm.minutes + second_instance_minutes) / 60 + vllm.rollouts_usd
+    assert vllm.expected_usd == pytest.approx(usd, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "words"),
+    [
+        ("ec2-t4", "image_lacks_arch", "[vllm t4g]: vllm/vllm-openai"),
+        ("cloud-run-l4", "speculative_decoding", "own drafter unasked"),
+        ("six-engines", "not_sized", "HF_HUB_OFFLINE is set"),
+    ],
+)
+async def test_a_preview_explains_each_of_its_codes(assistant, name, code, words):
+    preview = await assistant.run_study(file=name, preview=True)
+
+    assert words in preview.finding(code).summary
+    assert {each for row in preview.variants for each in row.get("doubts", [])} <= {*preview.codes}
+
+
+@pytest.mark.parametrize(("waiver", "exit_code"), [("", 1), ("skip_fit_check = true", 0)])
+def test_a_preview_with_a_variant_that_would_not_start_is_bad_news(file, waiver, exit_code):
+    models = '["google/gemma-4-E2B-it", "google/gemma-4-31B-it"]'
+    study = file(f'places.gpu = "L4"\n[defaults]\nengine = "vllm"\nmodel = {models}\n{waiver}')
+
+    shown = CliRunner().invoke(app, ["study", study, "--preview"])
+
+    assert shown.exit_code == exit_code
+    assert ("1 of 2 variants would not start" in " ".join(shown.stdout.split())) == bool(exit_code)
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("settings.slots = []", "defaults.settings: slots is an empty list"),
+        ("settings.slots = [1, 0]", "defaults.settings.slots: "),
+        ("place = []", "defaults: place is an empty list"),
+    ],
+)
+async def test_a_mistake_in_the_defaults_is_not_blamed_on_a_variant(
+    assistant, file, line, expected
+):
+    refusal = await assistant.refusal("run_study", file=file(f"{HEAD}{line}\n[[variants]]"))
+
+    assert expected in refusal
 
 
 def test_lists_make_a_matrix_and_names_say_what_varies(file):
@@ -183,6 +235,9 @@ def test_a_file_as_windows_saves_it_reads_like_a_clean_one(file, encoding, newli
             'places = [{}, { name = "b" }]\nvariants = [{ place = "b" }]',
             ["no variant is at place 'here'"],
         ),
+        ("rounds = true", ["rounds takes a number"]),
+        ("[[variants]]\nsettings.slots = true", ["variants[1].settings", "slots takes a number"]),
+        ("[[sweeps]]\nusers = [2, true]", ["sweeps[1]", "users takes a number"]),
         ("rounds = 0", ["rounds", "equal to 1"]),
     ],
 )

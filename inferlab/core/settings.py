@@ -1,7 +1,7 @@
 """What a user may ask of a deployment, in words that mean the same for every engine."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
@@ -32,11 +32,18 @@ class Input(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, given: Any) -> Any:
-        for key in given if isinstance(given, dict) else ():
+    def _refuse_what_would_be_misread(cls, given: Any) -> Any:
+        for key, value in given.items() if isinstance(given, dict) else ():
             if key not in cls.model_fields:
                 raise ValueError(unknown("key", str(key), cls.model_fields))
+            is_switch = bool in map(type, value if isinstance(value, list) else [value])
+            if is_switch and _is_numeric(cls.model_fields[key].annotation):  # true would pass for 1
+                raise ValueError(f"{key} takes a number, not true or false")
         return given
+
+
+def _is_numeric(annotation: Any) -> bool:
+    return annotation in (int, float) or any(map(_is_numeric, get_args(annotation)))
 
 
 class Flat(Input):

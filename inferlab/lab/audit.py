@@ -1,11 +1,15 @@
 """Finding all that still runs or bills. What could not be read is unknown, never clean."""
 
+from collections.abc import Iterator
+
 from inferlab.agent.commands import WhoHolds
 from inferlab.core.errors import LabError, unknown
 from inferlab.core.nouns import Instance
 from inferlab.core.results import Audit, Billable
+from inferlab.core.study import mark_of
 from inferlab.lab.lab import ENDPOINT, Lab
 from inferlab.providers.provider import Survey
+from inferlab.store.studies import StudyStore
 
 MOST_ITEMS = 24
 MOST_NOTES = 8
@@ -41,6 +45,7 @@ def audit(lab: Lab, provider: str | None = None, region: str | None = None) -> A
     if (holder := lab.this_machine.ask(WhoHolds())) and not holder.deploying:
         run = holder.folder.rpartition("/")[2]
         found += Survey(notes=[f"Run {run} is still sending requests to {holder.instance!r}."])
+    found += Survey(notes=list(_of_studies(lab, found.items)))
     if unused:
         found += Survey(notes=[f"Not set up here, so not checked: {', '.join(unused)}."])
     return Audit(
@@ -66,6 +71,16 @@ def _unread_config(lab: Lab) -> list[str]:
     except LabError as error:
         return [f"The regions and projects in config.toml may have been missed: {error}"]
     return []
+
+
+def _of_studies(lab: Lab, items: list[Billable]) -> Iterator[str]:
+    store, names = StudyStore(lab.home), {item.instance for item in items if item.instance}
+    for study_id in store.ids() if names else ():
+        for name in sorted(name for name in names if name.endswith(f"-{mark_of(study_id)}")):
+            yield (
+                f"{name!r} belongs to study {study_id}, and ending it stops that study. get_run "
+                "follows the study, or resumes it."
+            )
 
 
 def _urgency(item: Billable) -> tuple[bool, bool, bool]:

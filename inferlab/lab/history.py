@@ -26,9 +26,7 @@ def list_all(lab: Lab, limit: int = 20, offset: int = 0) -> RunList:
     findings: list[Finding] = []
     for run_id in ids[offset : offset + limit]:
         try:
-            row, found = (
-                (control.row(lab, run_id), []) if run_id in studies else runs.row(lab, run_id)
-            )
+            row, found = (control.row if run_id in studies else runs.row)(lab, run_id)
         except LabError as error:  # one bad folder must not hide the others
             unreadable.append(str(error))
         else:

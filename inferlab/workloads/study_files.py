@@ -156,10 +156,7 @@ class _Reader:
             raise LabError(
                 "there are no variants.", "Add [[variants]], with an engine and a model."
             )
-        defaults = _checked(_Row, "defaults", file.defaults)
-        for name in defaults.settings.keys() - Settings.model_fields.keys():
-            with at_key("defaults.settings"):
-                raise unknown("key", name, Settings.model_fields)
+        defaults = _defaults(file.defaults)
         tables = [*_keyed("variants", file.variants)] or [("defaults", {})]
         matrices = []
         for key, table in tables:
@@ -256,6 +253,21 @@ class _Reader:
         return str(Path(path).expanduser() if path.startswith("~/") else self._folder / path)
 
 
+def _defaults(table: Table) -> _Row:
+    """Checked alone, so that a mistake in it is not blamed on the first variant."""
+    row = _checked(_Row, "defaults", table)
+    with at_key("defaults"):
+        for name in ("place", "engine", "model"):
+            _axis(name, getattr(row, name))
+    with at_key("defaults.settings"):
+        for name in row.settings.keys() - Settings.model_fields.keys():
+            raise unknown("key", name, Settings.model_fields)
+        for name, given in row.settings.items():
+            for value in _axis(name, given):
+                Settings.model_validate({} if value == UNSET else {name: value})
+    return row
+
+
 def _axes(row: _Row, places: list[str]) -> dict[str, list[Any]]:
     given = {"place": places if row.place is None else row.place}
     for name in ("engine", "model"):
@@ -264,14 +276,16 @@ def _axes(row: _Row, places: list[str]) -> dict[str, list[Any]]:
             raise LabError(f"there is no {name}.", "Give one there, or under [defaults].")
     if astray := given.keys() & row.settings.keys():
         raise LabError(f"{astray.pop()} is not a setting.", "Move it out of settings.")
-    axes = {}
-    for name, value in (given | row.settings).items():
-        # One value of args is itself a list.
-        several = isinstance(value, list) and (name != "args" or list in map(type, value))
-        axes[name] = value if several else [value]
-        if not axes[name]:
-            raise LabError(f"{name} is an empty list.", "Give it a value, or leave it out.")
-    return axes
+    return {name: _axis(name, value) for name, value in (given | row.settings).items()}
+
+
+def _axis(name: str, value: Any) -> list[Any]:
+    # One value of args is itself a list.
+    if not isinstance(value, list) or (name == "args" and list not in map(type, value)):
+        return [value]
+    if not value:
+        raise LabError(f"{name} is an empty list.", "Give it a value, or leave it out.")
+    return value
 
 
 def _name(row: _Row, axes: dict[str, list[Any]], chosen: Table) -> str:

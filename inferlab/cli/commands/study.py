@@ -21,7 +21,10 @@ def demo(lab: Lab) -> Result:
 @command("study")
 def study(
     lab: Lab,
-    file: Annotated[str, Argument(help=f"A TOML file, or one that comes with inferlab: {DEMO}.")],
+    file: Annotated[
+        str,
+        Argument(help=f"A TOML file, or a name from studies/, such as {DEMO}."),
+    ],
     preview: Annotated[bool, Option("--preview", help="Give its time and cost only.")] = False,
     detach: Detach = False,
 ) -> Result:

@@ -32,7 +32,8 @@ def write_off(
     name: Name,
     yes: Annotated[bool, Option("--yes", help="You have checked that it is gone.")] = False,
 ) -> Result:
-    """Say that an instance is gone, if its cloud account can never be reached again."""
+    """Say that an instance is gone, if its cloud account can never be reached again. Only
+    after terminate --force has failed to confirm its end."""
 
     def agreed(doubt: str) -> bool:
         typer.echo(doubt, err=True)

@@ -8,7 +8,7 @@ from typing import Any
 from inferlab.agent.files import is_held, write_atomically
 from inferlab.agent.folder import JobFolder, Status
 from inferlab.core.errors import LabError
-from inferlab.core.nouns import new_id
+from inferlab.core.nouns import Finding, new_id
 from inferlab.core.results import RunRow
 from inferlab.core.study import Booking, Study, StudyRecord, StudyResult
 from inferlab.lab import budget, worker
@@ -65,9 +65,16 @@ def cancel(lab: Lab, study_id: str) -> StudyResult:
     return get(lab, Wait(CANCEL_PATIENCE_S), study_id)
 
 
-def row(lab: Lab, study_id: str) -> RunRow:
+def row(lab: Lab, study_id: str) -> tuple[RunRow, list[Finding]]:
     store = StudyStore(lab.home)
-    return row_of(store.get(study_id), _status(store.folder(study_id)))
+    status = _status(store.folder(study_id))
+    killed = Finding(
+        code="study_interrupted",
+        summary=f"Study {study_id} is listed as failed because its worker was killed.",
+        evidence={"study": study_id},
+        next_step="The same run_study call resumes it. cancel_run ends it.",
+    )
+    return row_of(store.get(study_id), status), [killed] if status.state == "lost" else []
 
 
 def _status(folder: JobFolder) -> Status:

@@ -1,30 +1,25 @@
 """What a study would take in time and money. Every check that can come before it starts is here."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from math import ceil, log2, sqrt
+from math import ceil
+from typing import NamedTuple
 
-from inferlab.agent.jobs import ClosedLoop, Search
 from inferlab.core.errors import LabError, unknown
 from inferlab.core.gpus import GPU_NAMES, gpu_named
 from inferlab.core.nouns import Finding, one_of_each
 from inferlab.core.offers import MachineType
 from inferlab.core.orders import UNKNOWN_WEIGHTS_GB, Needs
-from inferlab.core.quality import EvalRequest
 from inferlab.core.scale_out import ScaleOutTest
 from inferlab.core.sizing import Sizing
-from inferlab.core.study import Booking, Measurement, Place, Study, Variant, VariantRow
-from inferlab.core.workload import CapacityWorkload, SweepWorkload
+from inferlab.core.study import Booking, Place, Study, Variant, VariantRow
 from inferlab.hosts.host import UnreachableError
 from inferlab.lab import cloud_plans, plans
 from inferlab.lab.deployments import planned_launch
 from inferlab.lab.lab import Lab
-from inferlab.quality import suites
-from inferlab.workloads.plans import LoadPlan, check_context, plan_load
+from inferlab.lab.studies.durations import Durations
 from inferlab.workloads.study_files import at_key
 
-UNKNOWN_TOK_S = 25.0
-PREFILL_SPEEDUP = 10
-ANSWER_TOKENS, THINKING_TOKENS = 250, 1500
 START_MINUTES = 0.5  # on a host of the user's, before the weights
 GIB_PER_MINUTE = 4.0
 MEASURING_MARGIN = 2.0  # on a machine's lifetime. Install times already err on the long side.
@@ -47,13 +42,25 @@ class _Sized:
     needs: Needs | None = None
 
 
+class _Minutes(NamedTuple):
+    installing: float
+    measuring: float
+    of_added_instances: float
+
+
 def estimate(lab: Lab, study: Study, *, to_start: bool = False) -> Estimate:
     """With `to_start`, the clouds are asked for today's terms, and an eval's data is fetched."""
     estimator = _Estimator(lab, study, to_start)
     bookings = [estimator.book(place) for place in study.places]
     rows = [estimator.rows[variant.name] for variant in study.variants]
+    if to_start and len(estimator.refusals) == len(rows):
+        raise estimator.refusals[0]
     # A variant's row has its own codes, but a place has no row to say that it too is affected.
-    findings = [*one_of_each(estimator.findings), *estimator.of_places.values()]
+    findings = [
+        *one_of_each(estimator.obstacles),
+        *estimator.of_places.values(),
+        *one_of_each(estimator.findings),
+    ]
     return Estimate(rows, bookings, findings, estimator.unsized)
 
 
@@ -62,28 +69,27 @@ class _Estimator:
         self._lab, self._study, self._to_start = lab, study, to_start
         self.rows: dict[str, VariantRow] = {}
         self.findings: list[Finding] = []
+        self.obstacles: list[Finding] = []
+        self.refusals: list[LabError] = []
         self.of_places: dict[str, Finding] = {}
         self.unsized: list[str] = []
-        self._plans: dict[str, LoadPlan] = {}
-        self._questions: dict[str, int] = {}
-        for each in study.measurements:
-            with at_key(each.key):
-                self._read(each)
+        self._durations = Durations(lab, study, fetch=to_start)
 
     def book(self, place: Place) -> Booking:
         lab, key = self._lab, f"place {place.name!r}"
         with at_key(key):
             provider = lab.provider_for(place.provider, place.host, place.order, place.usd_per_hour)
             kind = self._machine_type(place, provider)
-        needs, installing, measuring, longest_start = [], 0.0, 0.0, 0.0
+        needs, taken, longest_start = [], [], 0.0
         for variant in self._study.at(place):
             with at_key(f"{variant.key} ({variant.name})"):
                 sized = self._size(place, provider, kind, variant)
                 minutes = self._minutes(place, variant, sized)
-            installing, measuring = installing + minutes[0], measuring + minutes[1]
+            taken.append(minutes)
             needs.append((variant.model, sized.needs or Needs(None, False, False)))
             longest_start = max(longest_start, sized.install_minutes)
-            self._add_row(variant, sized, sum(minutes))
+            self._add_row(variant, sized, minutes.installing + minutes.measuring)
+        installing, measuring, of_added_instances = map(sum, zip(*taken, strict=True))
         booking = Booking(place=place.name, provider=provider, minutes=ceil(installing + measuring))
         booking.usd_per_hour = place.usd_per_hour
         if kind:
@@ -92,21 +98,11 @@ class _Estimator:
             with at_key(key):
                 self._price(booking, place, kind, _together(needs), longest_start)
         if booking.usd_per_hour:
-            booking.expected_usd = round(booking.usd_per_hour * booking.minutes / 60, 2)
+            lasts = min(booking.minutes, booking.ttl_minutes or booking.minutes)
+            hours = (max(1, place.min_instances) * lasts + of_added_instances) / 60
+            expected_usd = round(booking.usd_per_hour * hours + booking.rollouts_usd, 2)
+            booking.expected_usd = min(expected_usd, booking.worst_case_usd or expected_usd)
         return booking
-
-    def _read(self, measurement: Measurement) -> None:
-        match request := measurement.request:
-            case SweepWorkload() | CapacityWorkload():
-                self._plans[measurement.name] = plan_load(request)
-                if request.ray_address:
-                    self._lab.config.check_ray_address(request.ray_address)
-            case EvalRequest():
-                count = suites.published_count(request.suite)  # so a preview downloads nothing
-                if count is None or request.data_dir or self._to_start:
-                    loaded = suites.load(request.suite, request.data_dir, self._lab.cache)
-                    count = len(loaded.questions)
-                self._questions[measurement.name] = min(count, request.limit or count)
 
     def _machine_type(self, place: Place, provider: str) -> MachineType | None:
         if (cloud := self._lab.clouds.get(provider)) is None:
@@ -152,68 +148,38 @@ class _Estimator:
         minutes = START_MINUTES + (sizing.weights_gib or 0) / GIB_PER_MINUTE
         return _Sized(sizing, plans.obstacles(sizing), minutes)
 
-    def _minutes(self, place: Place, variant: Variant, sized: _Sized) -> tuple[float, float]:
-        """Installing, and measuring."""
+    def _minutes(self, place: Place, variant: Variant, sized: _Sized) -> _Minutes:
         steps = [step for step in self._study.steps(place) if step.variant == variant.name]
-        by_name = {each.name: each for each in self._study.measurements}
-        seconds = sum(self._seconds(by_name[s.measurement], place, variant, sized) for s in steps)
+        tok_s, start_s = sized.sizing.user_tok_s_low, sized.install_minutes * 60
+        taken = [self._durations.of(s.measurement, place, variant, tok_s, start_s) for s in steps]
         restarts = steps[-1].round - 1 if self._study.at(place)[1:] else 0
         once = sized.needs.build_minutes if sized.needs else 0
-        return sized.install_minutes + restarts * (sized.install_minutes - once), seconds / 60
-
-    def _seconds(self, each: Measurement, place: Place, variant: Variant, sized: _Sized) -> float:
-        slots, tok_s = variant.settings.slots, sized.sizing.user_tok_s_low or UNKNOWN_TOK_S
-
-        def round_s(users: int, tokens: float) -> float:
-            """For every user to get one reply. Sharing a batch slows each by about its root."""
-            return max(1, users / slots) * sqrt(min(users, slots)) * tokens / tok_s
-
-        match request := each.request:
-            case EvalRequest():
-                tokens = THINKING_TOKENS if request.thinking else ANSWER_TOKENS
-                return round_s(
-                    self._questions[each.name], min(tokens, request.output_tokens or tokens)
-                )
-            case ScaleOutTest():
-                if self._lab.autoscalers.get(place.provider or "") is None:
-                    raise LabError(
-                        f"{each.key} needs a service that scales, and this is not one.",
-                        "Name the variants on Cloud Run in its only.",
-                    )
-                request.check(place.min_instances, place.max_instances)
-                start_s = sized.install_minutes * 60  # each change of the maximum is a new start
-                levels = len(request.users) if request.users else 2  # a light load, then too much
-                return levels * (request.seconds or start_s) + 2 * start_s
-        assert isinstance(request, SweepWorkload | CapacityWorkload)
-        plan = self._plans[each.name]
-        with at_key(each.key):
-            check_context(plan, request.output_tokens, variant.settings.context)
-        if isinstance(plan.plan, Search):  # which doubles, halves the gap, and confirms
-            loads = plan.plan.loads
-            loads = [loads[min(slots, len(loads)) - 1]] * ceil(2 * log2(len(loads)) + 2)
-        else:
-            loads = plan.plan.loads * plan.plan.repeats
-        turns = plan.protocol.requests_per_user if isinstance(plan.protocol, ClosedLoop) else None
-        least_s = plan.least_seconds * (len(loads) if isinstance(plan.plan, Search) else 1)
-        return least_s + (turns or 1) * sum(
-            round_s(
-                x.users or slots, request.output_tokens + (x.input_tokens or 0) / PREFILL_SPEEDUP
-            )
-            for x in loads
+        return _Minutes(
+            installing=sized.install_minutes + restarts * (sized.install_minutes - once),
+            measuring=sum(each.seconds for each in taken) / 60,
+            of_added_instances=sum(each.added_instance_s for each in taken) / 60,
         )
 
     def _add_row(self, variant: Variant, sized: _Sized, minutes: float) -> None:
+        waived = plans.REFUSING if variant.skip_fit_check else ()
+        obstacles = [each for each in sized.obstacles if each.code not in waived]
+        findings = [*sized.sizing.findings, *_not_sized(sized.sizing)]
         self.rows[variant.name] = VariantRow(
             variant=variant.name,
             state="pending",
             fits=sized.sizing.fits,
             minutes=round(minutes, 1),
-            doubts=[finding.code for finding in sized.sizing.findings],
+            doubts=[finding.code for finding in findings],
+            error=obstacles[0].summary if obstacles else None,
         )
-        for finding in sized.obstacles:
-            about = {"summary": f"{variant.name} would not start. {finding.summary}"}
-            self.findings.append(finding.model_copy(update=about))
-        self.findings += [each for each in sized.sizing.findings if each.code == "slow_build"]
+        for finding in findings:
+            if finding in obstacles:
+                self.obstacles.append(_about(f"{variant.name} would not start.", finding))
+            else:
+                self.findings.append(_about(f"[{variant.name}]:", finding))
+        if refused := next((each for each in obstacles if each.code == "would_be_refused"), None):
+            cause = f"No variant can start. {variant.key} ({variant.name}): {refused.summary}"
+            self.refusals.append(LabError(cause, refused.next_step))
         if sized.sizing.weights_gib is None:
             self.unsized.append(variant.model)
 
@@ -254,6 +220,20 @@ class _Estimator:
                 evidence={"minutes": booking.minutes, "ttl_minutes": ttl_minutes},
                 next_step="Raise it, or leave it out. Ending early costs only what was used.",
             )
+
+
+def _about(whom: str, finding: Finding) -> Finding:
+    return finding.model_copy(update={"summary": f"{whom} {finding.summary}"})
+
+
+def _not_sized(sizing: Sizing) -> Iterator[Finding]:
+    if sizing.fits is None and sizing.missing:
+        yield Finding(
+            code="not_sized",
+            summary=f"Whether it fits is unknown. Missing: {'; '.join(sizing.missing)}.",
+            evidence={},
+            next_step="The run checks again before it starts each variant.",
+        )
 
 
 def _not_asked(place: Place, error: UnreachableError) -> Finding:

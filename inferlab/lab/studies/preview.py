@@ -32,6 +32,9 @@ def preview(lab: Lab, file: str | None, inline: dict[str, Any] | None = None) ->
             "To run, it needs a budget for its worst case, and each cloud's set-up, sign-in and "
             "quota, which check_quotas tests. Then leave preview out."
         )
+    if blocked := sum(row.error is not None for row in result.variants):
+        count = len(result.variants)
+        then = f"{blocked} of {count} variants would not start: follow the findings first. {then}"
     hint = next(filter(None, map(did_you_mean, found.unsized)), "")
     result.next_step = f"{hint}These are estimates, and nothing was started. {then}"
     return result

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from inferlab.core.errors import LabError, unknown
+from inferlab.core.phrases import listed
 from inferlab.core.study import Step, StudyRecord
 from inferlab.lab.lab import Lab
 from inferlab.store.studies import StudyStore
@@ -82,7 +83,11 @@ def _notes(record: StudyRecord) -> Iterator[str]:
     for variant in study.variants:
         steps = [step for step in record.steps if step.variant == variant.name]
         if missing := [step for step in steps if step.state != "done"]:
-            why = next(
-                (step.error for step in missing if step.error), "The study did not get to them."
-            )
-            yield f"{variant.name} lacks {len(missing)} of its {len(steps)} runs. {why}"
+            yield f"{variant.name} lacks {len(missing)} of its {len(steps)} runs. {_why(missing)}"
+
+
+def _why(missing: list[Step]) -> str:
+    said = [step.error for step in missing if step.error][:1]
+    if begun := [step.run for step in missing if step.run]:
+        said.append(f"Begun, and left out: {listed(begun, 3)}. get_run has what was measured.")
+    return " ".join(said) or "The study did not get to them."

@@ -15,6 +15,7 @@ from inferlab.agent.folder import Status
 from inferlab.core.errors import LabError
 from inferlab.core.nouns import FROM_OUTSIDE
 from inferlab.core.orders import Order
+from inferlab.core.results import InstanceResult
 from inferlab.core.study import Booking, Place, Variant
 from inferlab.hosts.host import UnreachableError
 from inferlab.lab import instances, keeper, teardown
@@ -82,12 +83,7 @@ class Tenancy:
         self.when_the_host_is_free(lambda: self._start(variant))
         shown = instances.progress(self._lab, self.wait(), self._name)
         if shown.state != "ready":
-            cure = shown.findings[0].next_step if shown.findings else ""
-            last_line = (shown.log_tail or "").rpartition("\n")[2]
-            raise LabError(
-                shown.error or self._why_it_ended(),
-                cure or (last_line and f"Its log ends: {last_line}"),
-            )
+            raise LabError(shown.error or self._why_it_ended(), _cure(shown))
 
     def _start(self, variant: Variant) -> None:
         lab, place = self._lab, self._place
@@ -223,3 +219,13 @@ class Tenancy:
             self._renewed_at = time.monotonic()
             with suppress(LabError):  # there may be no instance yet, or no word from it
                 instances.update(self._lab, self._name, LEASE_MINUTES)
+
+
+def _cure(failed: InstanceResult) -> str:
+    """With the log's own words, because get_logs will soon show the next variant's."""
+    if not failed.findings:
+        last_line = (failed.log_tail or "").rpartition("\n")[2]
+        return last_line and f"Its log ends: {last_line}"
+    cause = failed.findings[0]
+    line = cause.evidence.get("earlier_error") or cause.evidence.get("line")
+    return f"{cause.next_step} Its log says: {line}" if line else cause.next_step
