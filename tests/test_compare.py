@@ -616,7 +616,7 @@ def test_pooled_runs_that_disagree_are_said_to(second, drifted):
 @pytest.mark.parametrize(
     ("slots", "users", "said"),
     [
-        (1, 1, "differ only in slots, and both have enough for 1 user, so that lead may be"),
+        (1, 1, "differ only in slots, and both have enough, so that lead may be"),
         (4, 4, "differ in nothing that is recorded, so that lead may be"),
         (1, 4, None),
     ],
@@ -627,6 +627,7 @@ def test_a_lead_that_nothing_explains_may_be_drift(slots, users, said):
     result = compared([slower, record(steady({users: 91}), settings={"slots": 4})])
 
     assert "leads by 1.26x" in result.summary
+    assert (f"At {users} user" in result.summary) == bool(said)
     assert said in result.summary if said else "drift" not in result.summary
 
 

@@ -53,7 +53,7 @@ _EFFECTS: dict[str, tuple[Merit | None, str]] = {
     "reuse_prompts": (lambda state: state == "on", "A cached prompt is not computed again."),
     "shared_prefix_tokens": (float, "A cached prefix is not computed again."),
     "client": (lambda place: place == BESIDE, "TTFT includes the network."),
-    "workers": (None, "It bears on the figures only where a run is client_bound, or on Ray."),
+    "workers": (None, "More ease client_bound, and take cores that an engine may need."),
     "eval_output_tokens": (float, "A reply that is cut off is not correct."),
 }
 

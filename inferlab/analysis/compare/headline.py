@@ -97,12 +97,12 @@ def _unexplained_lead(
         if not names:
             alike = "differ in nothing that is recorded"
         elif names == ["slots"] and slots and _has_room(slots, row):
-            alike = f"differ only in slots, and both have enough for {where(row, rows)}"
+            alike = "differ only in slots, and both have enough"
         else:
             continue
         yield (
-            f"{named([each.label for each in pair])} {alike}, so that lead may be the host's "
-            "drift. A study with rounds would tell."
+            f"At {where(row, rows)}, {named([each.label for each in pair])} {alike}, so that lead "
+            "may be the host's drift. A study with rounds would tell."
         )
         return
 
