@@ -381,7 +381,7 @@ async def test_a_miss_that_a_person_might_count_is_pointed_out_for_every_run(
 
     assert [run.finding("answers_unmarked").evidence.replies for run in runs] == [1, 2]
     said = compared.finding("answers_unmarked").summary
-    assert said.startswith("1 of the replies") and "]: 2 of the replies" in said
+    assert said.startswith("[a]: 1 of the replies") and "]: 2 of the replies" in said
     assert compared.summary.count("got 0 of 2") == 2
     assert "terminate_instance" in runs[0].next_step
     await assistant.terminate_instance(instance="a")
