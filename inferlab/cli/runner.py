@@ -39,6 +39,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+JSON_FLAG = inspect.Parameter(
+    "as_json", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=JsonOption
+)
 
 
 def command(
@@ -48,7 +51,7 @@ def command(
     a person is shown."""
 
     def declare(function: F) -> F:
-        signature = FlatSignature(function, _option, skip=1)
+        signature = options_of(function)
         lists = [p.name for p in signature.parameters if _NUMBERS in get_args(p.annotation)]
 
         def run(as_json: bool, **arguments: Any) -> None:
@@ -64,14 +67,16 @@ def command(
                 afterwards(result)
             raise typer.Exit(_exit_code(name, result))
 
-        flag = inspect.Parameter(
-            "as_json", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=JsonOption
-        )
-        signature.apply(run, flag, returns=None)
+        signature.apply(run, JSON_FLAG, returns=None)
         app.command(name, help=" ".join((function.__doc__ or "").split()))(run)
         return function
 
     return declare
+
+
+def options_of(function: Callable[..., Result]) -> FlatSignature:
+    """Its parameters after the first."""
+    return FlatSignature(function, _option, skip=1)
 
 
 def show_lines(result: Result, lines: list[str], as_json: bool) -> None:

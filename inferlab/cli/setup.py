@@ -2,13 +2,20 @@
 
 import re
 from collections.abc import Callable
-from inspect import Parameter, Signature, signature
 from typing import Annotated, Any
 
 import typer
 from typer import Argument
 
-from inferlab.cli.runner import EXIT_BAD_NEWS, JsonOption, app, reporting_errors, show_lines
+from inferlab.cli.runner import (
+    EXIT_BAD_NEWS,
+    JSON_FLAG,
+    JsonOption,
+    app,
+    options_of,
+    reporting_errors,
+    show_lines,
+)
 from inferlab.core.errors import LabError
 from inferlab.lab import setup
 from inferlab.lab.calls import call
@@ -26,18 +33,16 @@ app.add_typer(group, name="setup")
 
 def _add_cloud(name: str, set_up: Callable[..., Prepared]) -> None:
     """`set_up` takes the config, and then its own options."""
+    signature = options_of(set_up)
 
     def run(as_json: bool, **options: Any) -> None:
         with reporting_errors(as_json):
-            done = call(lambda lab: set_up(lab.config, **options))
+            done = call(lambda lab: set_up(lab.config, **signature.gather(options)))
         show_lines(done, done.lines(), as_json)
         if not done.complete:
             raise typer.Exit(EXIT_BAD_NEWS)
 
-    own = list(signature(set_up).parameters.values())[1:]
-    flag = Parameter("as_json", Parameter.KEYWORD_ONLY, default=False, annotation=JsonOption)
-    run.__signature__ = Signature([*own, flag])  # type: ignore[attr-defined]
-    run.__annotations__ = {each.name: each.annotation for each in (*own, flag)}
+    signature.apply(run, JSON_FLAG, returns=None)
     group.command(name, help=set_up.__doc__)(run)
 
 

@@ -166,6 +166,13 @@ class StudyRecord(Value):
     def runs(self) -> list[str]:
         return [step.run for step in self.steps if step.run and step.state == "done"]
 
+    @property
+    def instance_names(self) -> list[str]:
+        return [self.instance_name(booking.place) for booking in self.bookings]
+
+    def steps_of(self, variant: str) -> list[Step]:
+        return [step for step in self.steps if step.variant == variant]
+
     def instance_name(self, place: str) -> str:
         return f"{place}-{mark_of(self.id)}"
 

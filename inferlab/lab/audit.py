@@ -6,7 +6,6 @@ from inferlab.agent.commands import WhoHolds
 from inferlab.core.errors import LabError, unknown
 from inferlab.core.nouns import Instance
 from inferlab.core.results import Audit, Billable
-from inferlab.core.study import mark_of
 from inferlab.lab.lab import ENDPOINT, Lab
 from inferlab.providers.provider import Survey
 from inferlab.store.studies import StudyStore
@@ -74,13 +73,12 @@ def _unread_config(lab: Lab) -> list[str]:
 
 
 def _of_studies(lab: Lab, items: list[Billable]) -> Iterator[str]:
-    store, names = StudyStore(lab.home), {item.instance for item in items if item.instance}
-    for study_id in store.ids() if names else ():
-        for name in sorted(name for name in names if name.endswith(f"-{mark_of(study_id)}")):
-            yield (
-                f"{name!r} belongs to study {study_id}, and ending it stops that study. get_run "
-                "follows the study, or resumes it."
-            )
+    names = {item.instance for item in items if item.instance}
+    for name, study_id in StudyStore(lab.home).owners(names).items():
+        yield (
+            f"{name!r} belongs to study {study_id}, and ending it stops that study. get_run "
+            "follows the study, or resumes it."
+        )
 
 
 def _urgency(item: Billable) -> tuple[bool, bool, bool]:

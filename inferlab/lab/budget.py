@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from inferlab.core.errors import LabError
-from inferlab.core.study import mark_of
 from inferlab.lab.lab import Lab
 from inferlab.store.ledger import OverBudgetError, Spending
 from inferlab.store.studies import StudyStore
@@ -43,9 +42,8 @@ def check_study(lab: Lab, name: str, more_usd: float) -> None:
     ledger, store = lab.ledger, StudyStore(lab.home)
     if (beyond_usd := more_usd - ledger.held_usd(name)) <= 0 or name not in ledger.holds():
         return
-    for record in (store.get(each) for each in store.ids() if name.endswith(mark_of(each))):
-        names = [record.instance_name(booking.place) for booking in record.bookings]
-        worst_usd = beyond_usd + sum(map(ledger.committed_usd, names))
+    for record in map(store.get, store.owners([name]).values()):
+        worst_usd = beyond_usd + sum(map(ledger.committed_usd, record.instance_names))
         if (max_usd := record.study.max_usd) is not None and worst_usd > max_usd:
             raise LabError(
                 f"{name!r} belongs to study {record.id}, which could then cost "
@@ -58,11 +56,10 @@ def check_study(lab: Lab, name: str, more_usd: float) -> None:
 def held_by(lab: Lab) -> list[str]:
     """The studies that have money reserved. That of one whose folder was deleted is freed."""
     names = lab.ledger.holds()  # first: a study is stored before it holds anything
-    by_mark = {mark_of(study_id): study_id for study_id in StudyStore(lab.home).ids()}
-    holders = {name: by_mark.get(name.rpartition("-")[2]) for name in names}
-    for name in (name for name, holder in holders.items() if holder is None):
+    owners = StudyStore(lab.home).owners(names)
+    for name in (name for name in names if name not in owners):
         lab.ledger.release(name)
-    return sorted(set(filter(None, holders.values())))
+    return sorted(set(owners.values()))
 
 
 def _refusal(budget_usd: float, before: Spending, more_usd: float, studies: list[str]) -> LabError:

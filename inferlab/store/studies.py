@@ -1,9 +1,10 @@
 """Study folders: `study.json`, beside the status and log of the study's worker."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 from inferlab.agent.folder import JobFolder
-from inferlab.core.study import StudyRecord
+from inferlab.core.study import StudyRecord, mark_of
 from inferlab.store import documents
 
 FORMAT = 1
@@ -19,6 +20,15 @@ class StudyStore:
     def ids(self) -> list[str]:
         """Newest first."""
         return documents.ids(self._studies, "study.json")
+
+    def owners(self, instance_names: Collection[str]) -> dict[str, str]:
+        """The study's id, for each of these names that is a study's."""
+        return {
+            name: study_id
+            for study_id in (self.ids() if instance_names else ())
+            for name in sorted(instance_names)
+            if name.endswith(f"-{mark_of(study_id)}")
+        }
 
     def save(self, record: StudyRecord) -> None:
         documents.write(self._studies / record.id / "study.json", record, FORMAT)

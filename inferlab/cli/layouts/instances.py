@@ -83,27 +83,18 @@ def show_teardown(result: Teardown) -> None:
 
 def show_audit(result: Audit) -> None:
     say(f"Audit: {result.status}", "bold green" if result.status == "clean" else "bold red")
-    if result.items:
-        for item in result.items:
-            whose = (
-                f"ours, {item.instance}"
-                if item.ours and item.instance
-                else "ours"
-                if item.ours
-                else "not ours"
-            )
-            say(f"{item.kind} {item.id} ({', '.join(filter(None, [item.region, whose]))})")
-            hourly, monthly = item.usd_per_hour, item.usd_per_month
-            each, idle = (
-                (" for each instance", " if unused") if item.kind == "service" else ("", "")
-            )
-            facts = [
-                f"{item.detail.rstrip('.')}.",
-                "" if hourly is None else f"${hourly:.4g} an hour{each}.",
-                "" if monthly is None else f"${monthly:,.2f} a month{idle}.",
-                f"Its deadline is {item.deadline}." if item.deadline else "",
-            ]
-            prose(" ".join(filter(None, facts)), indent="  ")
+    for item in result.items:
+        whose = ["ours", item.instance] if item.ours else ["not ours"]
+        say(f"{item.kind} {item.id} ({', '.join(filter(None, [item.region, *whose]))})")
+        hourly, monthly = item.usd_per_hour, item.usd_per_month
+        each, idle = (" for each instance", " if unused") if item.kind == "service" else ("", "")
+        facts = [
+            f"{item.detail.rstrip('.')}.",
+            "" if hourly is None else f"${hourly:.4g} an hour{each}.",
+            "" if monthly is None else f"${monthly:,.2f} a month{idle}.",
+            f"Its deadline is {item.deadline}." if item.deadline else "",
+        ]
+        prose(" ".join(filter(None, facts)), indent="  ")
     if result.left_off:
         say(f"{result.left_off} more are left off.")
     for note in result.notes:

@@ -13,7 +13,7 @@ from inferlab.core.results import RunRow
 from inferlab.core.study import Booking, Study, StudyRecord, StudyResult
 from inferlab.lab import budget, worker
 from inferlab.lab.lab import Lab
-from inferlab.lab.studies.results import live_instances, result_of, row_of
+from inferlab.lab.studies.results import interrupted, live_instances, result_of, row_of
 from inferlab.lab.waiting import Wait
 from inferlab.store.studies import StudyStore
 from inferlab.workloads import study_files
@@ -68,13 +68,8 @@ def cancel(lab: Lab, study_id: str) -> StudyResult:
 def row(lab: Lab, study_id: str) -> tuple[RunRow, list[Finding]]:
     store = StudyStore(lab.home)
     status = _status(store.folder(study_id))
-    killed = Finding(
-        code="study_interrupted",
-        summary=f"Study {study_id} is listed as failed because its worker was killed.",
-        evidence={"study": study_id},
-        next_step="The same run_study call resumes it. cancel_run ends it.",
-    )
-    return row_of(store.get(study_id), status), [killed] if status.state == "lost" else []
+    findings = [interrupted(study_id)] if status.state == "lost" else []
+    return row_of(store.get(study_id), status), findings
 
 
 def _status(folder: JobFolder) -> Status:

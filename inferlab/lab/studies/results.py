@@ -10,7 +10,6 @@ from inferlab.core.results import RunRow, run_state
 from inferlab.core.study import (
     WHERE_FIGURES_ARE,
     Booking,
-    Step,
     Study,
     StudyRecord,
     StudyResult,
@@ -19,11 +18,12 @@ from inferlab.core.study import (
 from inferlab.lab.lab import Lab
 from inferlab.lab.waiting import describe
 
+AFTER_A_KILL = "The same run_study call resumes it. cancel_run ends it."
+
 
 def result_of(lab: Lab, record: StudyRecord, status: Status) -> StudyResult:
     conclusion = record.conclusion
-    names = [record.instance_name(booking.place) for booking in record.bookings]
-    used = [each for name in names for each in lab.ledger.all_named(name)]
+    used = [each for name in record.instance_names for each in lab.ledger.all_named(name)]
     result = StudyResult(
         run=record.id,
         state=run_state(status.state),
@@ -46,7 +46,7 @@ def result_of(lab: Lab, record: StudyRecord, status: Status) -> StudyResult:
         result.next_step = "The study goes on by itself. Wait for it with get_run."
     elif status.state == "lost":
         result.error = "The study was interrupted, and its money is still reserved."
-        result.next_step = "The same run_study call resumes it. cancel_run ends it."
+        result.next_step = AFTER_A_KILL
     else:
         result.error = status.cause if status.state == "failed" else None
         why = f"Stopped because {status.cause}." if status.state == "stopped" else status.next_step
@@ -70,9 +70,17 @@ def row_of(record: StudyRecord, status: Status) -> RunRow:
     )
 
 
+def interrupted(study_id: str) -> Finding:
+    return Finding(
+        code="study_interrupted",
+        summary=f"Study {study_id} is listed as failed because its worker was killed.",
+        evidence={"study": study_id},
+        next_step=AFTER_A_KILL,
+    )
+
+
 def live_instances(lab: Lab, record: StudyRecord) -> list[Instance]:
-    names = {record.instance_name(booking.place) for booking in record.bookings}
-    return [each for each in lab.ledger.live() if each.name in names]
+    return [each for each in lab.ledger.live() if each.name in record.instance_names]
 
 
 def totals(study: Study, bookings: list[Booking]) -> dict[str, Any]:
@@ -101,7 +109,7 @@ def _at_the_end(result: StudyResult, left: list[Instance]) -> Iterator[str]:
 
 
 def _variant_row(record: StudyRecord, name: str) -> VariantRow:
-    steps: list[Step] = [step for step in record.steps if step.variant == name]
+    steps = record.steps_of(name)
     states = {step.state for step in steps}
     if {"pending", "done"} <= states:
         states.add("running")  # between its turns

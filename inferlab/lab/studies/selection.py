@@ -81,7 +81,7 @@ def _notes(record: StudyRecord) -> Iterator[str]:
     if study.rounds > 1:
         yield f"The variants of each place took turns, in {study.rounds} rounds."
     for variant in study.variants:
-        steps = [step for step in record.steps if step.variant == variant.name]
+        steps = record.steps_of(variant.name)
         if missing := [step for step in steps if step.state != "done"]:
             yield f"{variant.name} lacks {len(missing)} of its {len(steps)} runs. {_why(missing)}"
 
